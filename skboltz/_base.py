@@ -1,0 +1,135 @@
+"""The life cycle that all trained estimators share: fit, resume, and save."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from copy import copy, deepcopy
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from ._random import as_seed
+from ._shards import Team
+from ._training.loop import Learner, Plan, train
+from ._typing import Array, Matrix, Seed
+from ._validation import Allowed, check_arguments
+
+# Raise this, and migrate in `__setstate__`, whenever stored attributes change their meaning.
+PICKLE_FORMAT = 1
+
+Value = TypeVar("Value")
+
+
+def resolve(setting: Any, automatic: Value) -> Value:
+    """`setting`, or `automatic` if it is "auto"."""
+    return automatic if isinstance(setting, str) else setting
+
+
+class Estimator(BaseEstimator):
+    """Checked parameters, all-or-nothing fitting, and a versioned pickle of plain data."""
+
+    _own_parameters: ClassVar[Mapping[str, Allowed]] = {}
+
+    def _draft(self) -> Self:
+        """A stand-in to fit, so that an error leaves this estimator as it was."""
+        parameters = self.get_params(deep=False)
+        check_arguments(self._own_parameters, **parameters)
+        return copy(self)
+
+    def _adopt(self, draft: Self) -> Self:
+        self.__dict__ = draft.__dict__
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_skboltz_format": PICKLE_FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (found := state.pop("_skboltz_format")) > PICKLE_FORMAT:
+            raise ValueError(
+                f"This {type(self).__name__} was saved in format {found}, but this skboltz reads "
+                f"formats up to {PICKLE_FORMAT}. Upgrade skboltz to open it."
+            )
+        super().__setstate__(state)
+
+
+class TrainedModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):
+    """A model that the epoch loop trains. Subclasses set up a learner and read its result."""
+
+    batch_size: int | str
+    early_stopping: bool
+    learning_rate: float | str
+    n_iter: int | str
+    n_iter_no_change: int | str
+    n_jobs: int | None
+    random_state: Seed
+    shuffle: bool
+    verbose: int
+    warm_start: bool
+
+    # The parameters that shape the weights, and so cannot change when training resumes.
+    _structure: ClassVar[tuple[str, ...]]
+
+    history_: list[dict[str, Any]]
+    # Whatever resuming needs besides the weights, as plain data: seed, moments, chains.
+    _training: dict[str, Any]
+
+    @abstractmethod
+    def _prepare(
+        self, X: Matrix, team: Team, *, resume: bool, streaming: bool, **extra: Any
+    ) -> tuple[Any, Array, Plan]:
+        """Check X, and return a learner, the rows to train on, and a plan."""
+
+    @abstractmethod
+    def _conclude(self, learner: Any) -> None:
+        """Set the fitted attributes from the learner."""
+
+    def _fit(self, X: Matrix, *, streaming: bool, **extra: Any) -> Self:
+        draft = self._draft()
+        resume = (streaming or self.warm_start) and hasattr(self, "history_")
+        draft._training = self._resumed_training_state() if resume else self._new_training_state()
+        draft.history_ = list(self.history_) if resume else []
+        label = type(self).__name__ if self.verbose else None
+
+        with Team(self.n_jobs) as team:
+            learner, rows, plan = draft._prepare(
+                X, team, resume=resume, streaming=streaming, **extra
+            )
+            try:
+                train(learner, rows, plan, draft.history_, draft._training["seed"], label)
+            except KeyboardInterrupt:
+                self._keep(draft, learner)
+                raise
+        return self._keep(draft, learner)
+
+    def _keep(self, draft: Self, learner: Learner) -> Self:
+        draft.n_iter_ = len(draft.history_)
+        draft._conclude(learner)
+        return self._adopt(draft)
+
+    def _new_training_state(self) -> dict[str, Any]:
+        structure = {name: deepcopy(getattr(self, name)) for name in self._structure}
+        return {"seed": as_seed(self.random_state), "structure": structure}
+
+    def _resumed_training_state(self) -> dict[str, Any]:
+        for name, fitted in self._training["structure"].items():
+            if not np.array_equal(fitted, getattr(self, name)):
+                raise ValueError(
+                    f"{name} was {fitted!r} when training began, so training cannot go on with "
+                    f"{getattr(self, name)!r}. Call fit with warm_start=False to start again."
+                )
+        return deepcopy(self._training)
+
+    def _plan(self, n_batches: int, n_epochs: int, step_size: float, streaming: bool) -> Plan:
+        if streaming:
+            return Plan(1, n_batches, step_size, self.shuffle, streaming=True)
+        patience = resolve(self.n_iter_no_change, max(5, n_epochs // 5))
+        patience = patience if self.early_stopping else 0
+        return Plan(n_epochs, n_batches, step_size, self.shuffle, patience=patience)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,282 @@
+"""The questions that every fitted model of binary data answers."""
+
+import warnings
+import zlib
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
+
+from ._binary_training import BinaryTraining
+from ._inference import partition, posterior
+from ._inference.enumeration import total_enumeration_cost
+from ._inference.partition import LogPartition
+from ._inference.sampling import sample_visible
+from ._networks.base import Network
+from ._random import Purpose, as_seed, chain_keys, stream
+from ._scaling import UnitRows, to_input_scale
+from ._shards import Team, split
+from ._typing import Array, Matrix, Seed
+from ._validation import NONE, check_arguments, check_matrix, float_type, integer, one_of
+
+# Rows per block are limited by count, to stay in the cache, and by cells, for very wide data.
+_ROWS_PER_BLOCK, _CELLS_PER_BLOCK = 256, 2**21
+
+
+class BinaryModel(BinaryTraining):
+    """Scoring, sampling and completion on top of `_network`."""
+
+    def score_samples(self, X: Matrix) -> Array:
+        """The log-likelihood of each row's known cells, log p(v) = log p*(v) - log Z.
+
+        Deterministic. Where a row's unknown units are too many to sum over, or its values lie
+        between 0 and 1, this is a lower bound. The first call computes `log_partition`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to score. NaN cells are summed out.
+
+        Returns
+        -------
+        log_likelihood : ndarray of shape (n_samples,)
+            In nats.
+        """
+        evidence = self._map_rows(self._check(X), posterior.log_evidence)
+        evidence -= self.log_partition().value
+        return evidence
+
+    def score(self, X: Matrix, y: object = None) -> float:
+        """The mean of `score_samples`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to score.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        score : float
+            Nats per row; higher is better.
+        """
+        return float(self.score_samples(X).mean(dtype=float))
+
+    def log_partition(
+        self, *, method: str = "auto", n_steps: int | None = None, n_chains: int = 128
+    ) -> LogPartition:
+        """log Z, the logarithm of the sum of p* over all states.
+
+        With default arguments it is computed once and kept until the weights change; scores use
+        that figure. Other arguments give a separate estimate to compare it with.
+
+        Parameters
+        ----------
+        method : {"auto", "exact", "ais"}, default="auto"
+            "auto" is exact if the sum has at most 2**30 terms, and otherwise annealed importance
+            sampling (AIS), run forwards and in reverse to bracket the truth.
+        n_steps : int, default=None
+            Temperatures for AIS. None lengthens the run until its standard error is 0.05 nat, or
+            for about ten seconds.
+        n_chains : int, default=128
+            Chains for forward AIS. Reverse AIS runs half as many.
+
+        Returns
+        -------
+        log_partition : LogPartition
+            With `value`, `stderr` and `method`, and the diagnostics of AIS.
+        """
+        check_is_fitted(self)
+        rules = {
+            "method": one_of("auto", "exact", "ais"),
+            "n_steps": integer(1) | NONE,
+            "n_chains": integer(2),
+        }
+        check_arguments(rules, method=method, n_steps=n_steps, n_chains=n_chains)
+        if (method, n_steps, n_chains) != ("auto", None, 128):
+            return self._estimate_log_partition(method, n_steps, n_chains)
+
+        fingerprint = _fingerprint(self._network(np.dtype(self._training["dtype"]).type))
+        known_for, fields = self._memo.get("log_partition", (None, {}))
+        if known_for != fingerprint:
+            fields = asdict(self._estimate_log_partition(method, n_steps, n_chains))
+            self._memo["log_partition"] = fingerprint, fields
+        return LogPartition(**fields)
+
+    def _estimate_log_partition(
+        self, method: str, n_steps: int | None, n_chains: int
+    ) -> LogPartition:
+        network = self._network(np.float64)
+        n_terms = total_enumeration_cost(network)
+        if method == "exact" and n_terms > partition.MAX_EXACT_TERMS:
+            raise ValueError(
+                f"The exact log Z of this model is a sum of at least {n_terms:.2g} terms, and the "
+                f"limit is {partition.MAX_EXACT_TERMS:.2g}. Use method='ais'."
+            )
+        with Team(self.n_jobs) as team:
+            if method != "ais" and n_terms <= partition.MAX_EXACT_TERMS:
+                return partition.exact_log_partition(network, team)
+            network = self._network(np.float32)
+            network.prepare_sampling()
+            anchors = self._anchors(network)
+            rng = stream(self._training["seed"], Purpose.PARTITION)
+            if n_steps is not None:
+                return partition.annealed_log_partition(
+                    network, anchors, n_chains, n_steps, rng, team
+                )
+            estimate = partition.converged_log_partition(network, anchors, n_chains, rng, team)
+        if estimate.stderr > 1:
+            warnings.warn(
+                f"This model's chains mix poorly: log Z is only known to lie near "
+                f"{estimate.forward:.1f} to {estimate.reverse:.1f}, and scores assume "
+                f"{estimate.value:.1f}. Persistent chains, a lower learning_rate or a higher "
+                "alpha give models that mix better.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return estimate
+
+    def _anchors(self, network: Network) -> Array:
+        """States in the regions that training visited."""
+        anchors = self._training["anchors"]
+        chains = self._training.get("chains", anchors)
+        coldest = chains.reshape(len(chains), -1, network.n_units)[: len(anchors), 0]
+        return np.vstack([anchors, coldest], dtype=np.float32)
+
+    def sample(self, n_samples: int = 1, *, n_steps: int = 1000, random_state: Seed = None) -> Array:
+        """Draw visible vectors from the model.
+
+        Small models are sampled exactly. Otherwise each sample ends a chain that is annealed from
+        independent units; resampling on the way gives separate modes their proper shares.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            How many.
+        n_steps : int, default=1000
+            Gibbs sweeps per chain.
+        random_state : int, Generator or RandomState, default=None
+            None continues the model's own stream, so that repeated calls differ.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            Each cell is the low or the high end of its column's `input_range_`.
+        """
+        check_is_fitted(self)
+        check_arguments(n_samples=n_samples, n_steps=n_steps)
+        rng = stream(self._draw_seed(random_state), Purpose.DRAW)
+        with Team(self.n_jobs) as team:
+            samples = sample_visible(self._network(np.float32), n_samples, n_steps, rng, team)
+        return to_input_scale(samples.astype(self._training["dtype"]), self.input_range_)
+
+    def complete(self, X: Matrix, *, method: str = "mean", random_state: Seed = None) -> Matrix:
+        """Fill the NaN cells of each row, given its other cells.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows with gaps.
+        method : {"mean", "sample", "mode"}, default="mean"
+            Each cell's posterior mean, a joint draw of the row's missing cells, or their most
+            probable values. Exact for rows with few gaps. "mean" and "mode" are deterministic.
+        random_state : int, Generator or RandomState, default=None
+            For "sample". None continues the model's own stream.
+
+        Returns
+        -------
+        X_completed : {ndarray, sparse matrix} of shape (n_samples, n_features)
+            A copy of X, sparse if X is, with the gaps filled on the input's scale.
+        """
+        check_arguments({"method": one_of("mean", "sample", "mode")}, method=method)
+        X = self._check(X)
+        seed = self._draw_seed(random_state) if method == "sample" else self._training["seed"]
+
+        def fill(network: Network, visible: Array, rows: slice) -> Array:
+            if method == "mean":
+                return posterior.posterior_means(network, visible)
+            if method == "sample":
+                rng = stream(seed, Purpose.DRAW, rows.start)
+                return posterior.posterior_sample(network, visible, rng)
+            key = chain_keys(stream(seed, Purpose.DRAW), 1)
+            return posterior.posterior_mode(network, visible, key)
+
+        dtype = float_type(X) if method == "mean" else np.float32
+        return self._fill_gaps(X, fill, self._network(dtype))
+
+    def _fill_gaps(
+        self, X: Matrix, fill: Callable[[Network, Array, slice], Array], network: Network
+    ) -> Matrix:
+        """A copy of X whose NaN cells hold what `fill` finds for their rows."""
+        completed = X.astype(float_type(X))
+
+        def fill_block(data: UnitRows, rows: slice) -> None:
+            visible = data.take(rows)
+            gaps = np.isnan(visible)
+            if not (incomplete := gaps.any(axis=1)).any():
+                return
+            filled = fill(network, visible[incomplete], rows)[:, : network.n_visible]
+            filled = to_input_scale(filled.astype(completed.dtype), self.input_range_)
+            if sparse.issparse(X):
+                cells = completed.data[X.indptr[rows.start] : X.indptr[rows.stop]]
+            else:
+                cells = completed[rows]
+            cells[np.isnan(cells)] = filled[gaps[incomplete]]
+
+        self._for_blocks(X, network, fill_block)
+        return completed
+
+    def _check(self, X: Matrix) -> Matrix:
+        check_is_fitted(self)
+        return check_matrix(self, X, reset=False)
+
+    def _check_features(self, H: Matrix, n_features: int) -> Array:
+        """The argument of `inverse_transform`."""
+        H = check_array(H, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan")
+        if H.shape[1] != n_features:
+            raise ValueError(f"Expected the {n_features} features of transform; got {H.shape[1]}.")
+        return H
+
+    def _draw_seed(self, random_state: Seed) -> int:
+        check_arguments(random_state=random_state)
+        if random_state is None:
+            self._memo["n_draws"] += 1
+            random_state = stream(self._training["seed"], Purpose.DRAW, self._memo["n_draws"])
+        return as_seed(random_state)
+
+    def _for_blocks(
+        self, X: Matrix, network: Network, work: Callable[[UnitRows, slice], Any]
+    ) -> None:
+        """Share the rows of a checked X among threads, in blocks."""
+        data = UnitRows(X, self.input_range_, network.weights.dtype.type)
+        data.watch()
+        # Narrow rows come in larger blocks, so that a block outweighs the cost of a call.
+        size = max(_ROWS_PER_BLOCK, 2**17 // network.n_units)
+        size = min(size, _CELLS_PER_BLOCK // network.n_units)
+        with Team(self.n_jobs) as team:
+            team.map(lambda rows: work(data, rows), split(X.shape[0], size))
+        data.warn_about_range()
+
+    def _map_rows(
+        self, X: Matrix, function: Callable[[Any, Array], Array], *row_shape: int
+    ) -> Array:
+        """`function(network, visible)` for all rows of a checked X, in its precision."""
+        network = self._network(float_type(X))
+        out: Array = np.empty((X.shape[0], *row_shape), float_type(X))
+
+        def work(data: UnitRows, rows: slice) -> None:
+            out[rows] = function(network, data.take(rows))
+
+        self._for_blocks(X, network, work)
+        return out
+
+
+def _fingerprint(network: Network) -> int:
+    """Changes with the weights, also when they are edited in place."""
+    return zlib.crc32(network.weights.data, zlib.crc32(network.biases.data))

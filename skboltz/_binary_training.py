@@ -1,0 +1,223 @@
+"""How the models of binary data are set up for training."""
+
+import math
+from abc import abstractmethod
+from typing import Any, Self
+
+import numpy as np
+
+from ._base import TrainedModel, resolve
+from ._networks.base import Network
+from ._random import Purpose, chain_keys, stream
+from ._scaling import (
+    UnitRows,
+    is_other_scale,
+    merge_extremes,
+    range_from_extremes,
+    survey,
+    warn_about_range,
+)
+from ._shards import Team, split
+from ._training.binary import BinaryLearner, CompletionProbe, Prior, RowSource
+from ._training.loop import Plan
+from ._training.optimizer import Optimizer
+from ._training.rules import Rule
+from ._typing import Array, Matrix
+from ._validation import check_matrix, float_type
+
+_BATCH_SIZE = 100
+_MOST_EPOCHS = 1000
+_RATE = 0.01
+_N_ANCHORS, _ANCHOR_SWEEPS = 32, 25
+_ROWS_FOR_MEANS = 5000
+
+
+class BinaryTraining(TrainedModel):
+    """`fit` and `partial_fit` for a model that supplies a network and a gradient rule."""
+
+    alpha: float
+    centering: bool
+    input_range: tuple[float, float] | str
+    n_chains: int | str
+    validation_fraction: float
+
+    input_range_: Array
+    # What has been computed from the current weights. Mutable, so that scoring sets no attribute.
+    _memo: dict[str, Any]
+
+    @abstractmethod
+    def _initial_network(self, data: UnitRows, rows: Array, rng: np.random.Generator) -> Network:
+        """A float32 network to start training from."""
+
+    @abstractmethod
+    def _network(self, dtype: type) -> Network:
+        """The network that the fitted attributes describe; it may share their memory."""
+
+    @abstractmethod
+    def _store_network(self, network: Network, dtype: type) -> None:
+        """Set the fitted weights."""
+
+    @abstractmethod
+    def _rule(self, network: Network, batch_size: int) -> Rule:
+        """The gradient rule that the parameters ask for."""
+
+    @abstractmethod
+    def _prior(self, n_rows: int) -> Prior:
+        """The penalties for this much data."""
+
+    def fit(self, X: Matrix, y: object = None) -> Self:
+        """Learn the distribution of the rows of X.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Training data. NaN is an unknown value; see `input_range` for values outside [0, 1].
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted model. After an error the model is as it was before the call; after Ctrl-C
+            it holds the weights reached so far.
+        """
+        return self._fit(X, streaming=False)
+
+    def partial_fit(self, X: Matrix, y: object = None) -> Self:
+        """Make one pass of minibatches over a chunk of any size.
+
+        Every chunk counts as new data, so the prior weakens with each call. To make several
+        passes over the same rows, use `fit` with `warm_start=True`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The chunk.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The updated model.
+        """
+        return self._fit(X, streaming=True)
+
+    def _prepare(
+        self, X: Matrix, team: Team, *, resume: bool, streaming: bool, **extra: Any
+    ) -> tuple[BinaryLearner, Array, Plan]:
+        state = self._training
+        X = check_matrix(self, X, reset=not resume)
+        state.setdefault("dtype", np.dtype(float_type(X)).name)
+        self._fit_range(survey(X, team), resume)
+        data = UnitRows(X, self.input_range_, np.float32)
+        rows, probes = self._hold_out(data, X.shape[0], streaming)
+        state["n_rows"] = len(rows) + (state.get("n_rows", 0) if streaming else 0)
+
+        if resume:
+            network = self._network(np.float32)
+        else:
+            network = self._initial_network(data, rows, stream(state["seed"], Purpose.START))
+        network.detach()
+        network.prepare_sampling()
+        plan = self._plan(*self._automatic_plan(len(rows), streaming), streaming)
+        rule = self._rule(network, -(-len(rows) // plan.n_batches))
+        prior = self._prior(state["n_rows"])
+        learner = BinaryLearner(
+            network, data, rule, Optimizer(state), prior, self.centering, probes, team
+        )
+        return learner, rows, plan
+
+    def _automatic_plan(self, n_rows: int, streaming: bool) -> tuple[int, int, float]:
+        """Minibatches per epoch, epochs and step size."""
+        n_batches = -(-n_rows // resolve(self.batch_size, _BATCH_SIZE))
+        # What a model needs is a number of rows seen, however few distinct ones there are.
+        n_seen = _BATCH_SIZE * max(5000, 80 * math.sqrt(n_rows))
+        n_epochs = resolve(self.n_iter, min(math.ceil(n_seen / n_rows), _MOST_EPOCHS))
+        n_full_steps = 1000 if streaming else max(n_epochs * n_batches, 1)
+        rate = resolve(self.learning_rate, _RATE * min((5000 / n_full_steps) ** 0.3, 4))
+        # Small batches give noisier steps and more of them, so the same rate takes shorter ones.
+        batch_size = n_rows / n_batches if streaming else resolve(self.batch_size, _BATCH_SIZE)
+        return n_batches, n_epochs, rate * math.sqrt(min(batch_size / _BATCH_SIZE, 1))
+
+    def _fit_range(self, extremes: Array, resume: bool) -> None:
+        state = self._training
+        if not isinstance(self.input_range, str):
+            self.input_range_ = np.outer(self.input_range, np.ones(extremes.shape[1]))
+        elif not resume or not is_other_scale(extremes, self.input_range_):
+            # A stream's range widens to what one fit on all of it would find.
+            state["extremes"] = merge_extremes([state.get("extremes", extremes), extremes])
+            self.input_range_ = range_from_extremes(state["extremes"])
+        warn_about_range(extremes, self.input_range_)
+
+    def _hold_out(
+        self, data: UnitRows, n_rows: int, streaming: bool
+    ) -> tuple[Array, dict[str, CompletionProbe]]:
+        """The rows to train on, and the probes whose losses go into `history_`."""
+        seed = self._training["seed"]
+        rng = stream(seed, Purpose.HOLDOUT)
+        rows, probes = np.arange(n_rows, dtype=np.min_scalar_type(-n_rows)), {}
+        if self.early_stopping and not streaming:
+            if n_rows < 2:
+                raise ValueError("early_stopping needs at least 2 rows; X has 1 sample.")
+            n_held = min(math.ceil(self.validation_fraction * n_rows), n_rows - 1)
+            held = np.sort(rng.choice(n_rows, n_held, replace=False))
+            probes["validation_loss"] = CompletionProbe(data, held, seed)
+            rows = np.delete(rows, held)
+        n_watched = min(len(rows), max(len(rows) // 50, 10), 500)
+        watched = rng.choice(rows, n_watched, replace=False)
+        return rows, {"train_loss": CompletionProbe(data, watched, seed), **probes}
+
+    def _persistent_chains(self, network: Network, *shape: int) -> Array:
+        """The stored chains, or new ones near the units' means if there are none of this shape."""
+        state, shape = self._training, (*shape, network.n_units)
+        if "chains" not in state:
+            noise = stream(state["seed"], Purpose.START, 1).random(shape, np.float32)
+            state["chains"] = (noise < network.means).astype(np.float32)
+        elif state["chains"].shape != shape:
+            state["chains"] = np.resize(state["chains"], shape)
+        return state["chains"]
+
+    def _conclude(self, learner: BinaryLearner) -> None:
+        state, network = self._training, learner.network
+        rng = stream(state["seed"], Purpose.START, 2, len(self.history_))
+        rows = learner.probes["train_loss"].rows[:_N_ANCHORS]
+        self._install(network, network.start(learner.data.take(rows))[0], rng)
+
+    def _begin_from_weights(self, n_visible: int, n_units: int, dtype: type) -> None:
+        """Complete a model whose weights were given rather than learned."""
+        self.n_features_in_, self.n_iter_, self.history_ = n_visible, 0, []
+        self._training = self._new_training_state()
+        self._training.update(dtype=np.dtype(dtype).name, means=np.full(n_units, 0.5))
+        self._fit_range(np.full((2, n_visible), np.nan), resume=False)
+        network, exact = self._network(np.float32), self._network(dtype)
+        if not (np.isfinite(network.weights).all() and np.isfinite(network.biases).all()):
+            raise ValueError("The weights and biases must be finite.")
+
+        # Without data, chains from starts of every density show where the mass is.
+        rng = stream(self._training["seed"], Purpose.START)
+        density = np.linspace(0, 1, 2 * _N_ANCHORS)[:, None]
+        states = (rng.random((len(density), n_units)) < density).astype(np.float32)
+        network.sweep(states, chain_keys(rng, len(states)), 4 * _ANCHOR_SWEEPS)
+        network.means = (states.sum(axis=0) + 0.5) / (len(states) + 1)
+        self._install(network, states, rng)
+        exact.detach()
+        self._store_network(exact, dtype)
+
+    def _install(self, network: Network, seeds: Array, rng: np.random.Generator) -> None:
+        """Make `network` the fitted model; chains run from `seeds` will anchor reverse AIS."""
+        network.sweep(seeds, chain_keys(rng, len(seeds)), _ANCHOR_SWEEPS)
+        self._training.update(means=network.means, anchors=seeds.astype(bool))
+        self._store_network(network, np.dtype(self._training["dtype"]).type)
+        self._memo = {"n_draws": 0}
+
+
+def smoothed_means(data: RowSource, rows: Array, n_columns: int, rng: np.random.Generator) -> Array:
+    """Each column's mean over a sample of the rows, kept clear of 0 and 1."""
+    rows = rng.choice(rows, min(len(rows), _ROWS_FOR_MEANS), replace=False)
+    totals, counts = np.zeros((2, n_columns))
+    for shard in split(len(rows), max(2**16 // n_columns, 16)):
+        block = data.take(rows[shard])
+        totals += np.nansum(block, axis=0)
+        counts += len(block) - np.isnan(block).sum(axis=0)
+    return (totals + 0.5) / (counts + 1)

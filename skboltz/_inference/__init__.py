@@ -1,0 +1,1 @@
+"""Questions put to a network: posteriors, samples and the partition function."""

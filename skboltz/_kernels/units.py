@@ -1,0 +1,88 @@
+"""What binary units do with their input field, one row per chain."""
+
+import numpy as np
+
+from .._typing import Array
+from .compiler import kernel
+from .elementary import exp, sigmoid
+from .noise import advance, uniform
+
+
+@kernel
+def activate(field: Array) -> None:
+    """Replace each field by its sigmoid."""
+    for row in range(field.shape[0]):
+        for unit in range(field.shape[1]):
+            field[row, unit] = sigmoid(field[row, unit])
+
+
+@kernel
+def draw(
+    field: Array, states: Array, start: int, keys: Array, free: Array | None, changes: Array
+) -> bool:
+    """Sample the units from column `start` of `states` on, skipping those that are not `free`.
+
+    `changes` receives new minus old. Returns whether it has fewer nonzeros than the new states.
+    """
+    one, saved = np.float32(1), np.float32(0)
+    for row in range(field.shape[0]):
+        salt = advance(keys, row)
+        state = states[row, start:]
+        for unit in range(field.shape[1]):
+            value = np.float32(uniform(salt, unit) * (one + exp(-field[row, unit])) < one)
+            if free is not None:
+                value = value if free[row, np.uint64(start + unit)] else state[unit]
+            saved += np.float32(value != 0) - np.float32(value != state[unit])
+            changes[row, unit] = value - state[unit]
+            state[unit] = value
+    return bool(saved > 0)
+
+
+@kernel
+def temper(field: Array, base: Array, betas: Array) -> Array:
+    """`base + beta * (field - base)`, with one beta per row."""
+    out = np.empty(field.shape, field.dtype)
+    for row in range(field.shape[0]):
+        beta = betas[row]
+        for unit in range(field.shape[1]):
+            out[row, unit] = base[unit] + beta * (field[row, unit] - base[unit])
+    return out
+
+
+@kernel
+def softplus_sum(field: Array) -> Array:
+    """The sum over each row of log(1 + e^field), in float64."""
+    out = np.zeros(len(field))
+    for row in range(len(field)):
+        # One logarithm serves many units: 512 factors of at most 2 cannot overflow.
+        for start in range(0, field.shape[1], 512):
+            part = field[row, start : start + 512]
+            linear, product = 0.0, 1.0
+            for unit in range(len(part)):
+                linear += max(part[unit], np.float32(0))
+                product *= 1.0 + exp(-abs(part[unit]))
+            out[row] += linear + np.log(product)
+    return out
+
+
+@kernel
+def flip_gains(field: Array, weights: Array, state: Array) -> Array:
+    """For one row, what turning each unit on rather than off adds to `softplus_sum(field)`.
+
+    `field` is the input that `state @ weights` and a bias give to the other layer.
+    """
+    n_units, n_other = weights.shape
+    gains, flipped = np.empty(n_units), np.empty((1, n_other), field.dtype)
+    flipped[0] = field
+    current = softplus_sum(flipped)[0]
+    for unit in range(n_units):
+        gains[unit] = 0.0
+        for value, sign in ((1, 1.0), (0, -1.0)):
+            if state[unit] == value:
+                gains[unit] += sign * current
+                continue
+            change = field.dtype.type(value - state[unit])
+            for j in range(n_other):
+                flipped[0, j] = field[j] + change * weights[unit, j]
+            gains[unit] += sign * softplus_sum(flipped)[0]
+    return gains

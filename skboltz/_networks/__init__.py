@@ -1,0 +1,1 @@
+"""What an energy is, and how its units respond to each other."""

@@ -1,0 +1,126 @@
+"""What inference and training need from a network of binary units."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from .._kernels.tiles import aligned_copy
+from .._typing import Array
+
+
+class Conditional(NamedTuple):
+    """The unknown units of rows that share one pattern of gaps.
+
+    With s the `listed` units and t the `summed` ones, which are independent given s,
+
+        log p*(s, t) = offset + listed_field.s + s'(inner)s / 2 + (summed_field + s'(outer)).t
+
+    The offset and the fields have one row per data row.
+    """
+
+    listed: Array
+    summed: Array
+    offset: Array
+    listed_field: Array
+    summed_field: Array
+    inner: Array
+    outer: Array
+
+
+class Network(ABC):
+    """Binary units with pairwise couplings, p(s) proportional to exp(-E(s)).
+
+    States are arrays of shape (n_rows, n_units) with the visible units first. A boolean array
+    `free` of that shape marks the units that may change; the rest are clamped.
+
+    Attributes
+    ----------
+    weights : the couplings between the units `row_units` and the units `column_units`.
+    mask : which of those couplings exist, or None for all.
+    mirror : a transposed copy of `weights`, if sampling keeps one.
+    biases : one per unit.
+    means : each unit's typical activity. Training centres on it and inference starts from it.
+    """
+
+    row_units: slice
+    column_units: slice
+    mask: Array | None = None
+    mirror: Array | None = None
+
+    def __init__(self, weights: Array, biases: Array, means: Array, n_visible: int) -> None:
+        self.weights, self.biases, self.means = weights, biases, means
+        self.n_visible, self.n_units = n_visible, len(biases)
+
+    def start(self, visible: Array) -> tuple[Array, Array]:
+        """States and `free` for rows with NaN gaps; unknown units rest at their means."""
+        states = np.empty((len(visible), self.n_units), self.weights.dtype)
+        free = np.ones(states.shape, bool)
+        states[:, : self.n_visible] = visible
+        states[:, self.n_visible :] = self.means[self.n_visible :]
+        if np.isnan(visible, out=free[:, : self.n_visible]).any():
+            states = np.where(free, self.means, states)
+        return states, free
+
+    def base_biases(self) -> Array:
+        """Biases of the independent units that resemble this network."""
+        return logit(self.means.clip(1e-4, 1 - 1e-4))
+
+    def detach(self) -> None:
+        """Take a private copy of the weights, so that training leaves their owner's alone."""
+        self.weights = aligned_copy(self.weights)
+
+    def activity(self) -> dict[str, float]:
+        """The hidden units' mean activity, for `history_`."""
+        hidden = self.means[self.n_visible :]
+        return {"hidden_activity": float(hidden.mean())} if len(hidden) else {}
+
+    def prepare_sampling(self) -> None:  # noqa: B027
+        """Spend time and memory now on making many sweeps faster."""
+
+    @abstractmethod
+    def sweep(
+        self,
+        states: Array,
+        keys: Array,
+        n_sweeps: int = 1,
+        *,
+        free: Array | None = None,
+        statistics: Array | None = None,
+    ) -> None:
+        """Gibbs-sample every free unit, in place.
+
+        `statistics` receives the states, with means in place of the samples wherever that leaves
+        the expected product of each coupled pair unchanged.
+        """
+
+    @abstractmethod
+    def tempered_sweeps(
+        self, states: Array, keys: Array, base: Array, betas: Array, free: Array | None = None
+    ) -> Array:
+        """Sweep distributions between independent units (beta = 0) and the model (beta = 1).
+
+        They are log p*(s) = base.s + beta * excess(s), where excess(s) = -E(s) - base.s. `betas`
+        has shape (n_sweeps, n_rows), and so has the result: the excess after each sweep.
+        """
+
+    @abstractmethod
+    def mean_field(self, states: Array, free: Array, n_sweeps: int, tolerance: float) -> bool:
+        """Move the free units towards their mean-field fixed point, in place.
+
+        A row stops once none of its units moves by more than `tolerance`. Returns whether no
+        two free units are coupled, which makes the result exact.
+        """
+
+    @abstractmethod
+    def negative_energy(self, states: Array) -> Array:
+        """-E of each row; for means, its expectation under independent units."""
+
+    @abstractmethod
+    def count_unknowns(self, free: Array) -> tuple[Array, Array]:
+        """How many units `condition` would list and sum for each row."""
+
+    @abstractmethod
+    def condition(self, states: Array, free: Array) -> Conditional:
+        """The distribution of the free units, for rows that share one `free` of shape (n_units,)."""

@@ -1,0 +1,196 @@
+"""Layers of binary units, each coupled to the next: the RBM and the deep Boltzmann machine."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import logit
+
+from .._kernels.products import affine
+from .._kernels.tiles import aligned_copy
+from .._kernels.units import activate, draw, temper
+from .._typing import Array, Matrix
+from .base import Conditional, Network
+
+
+class LayeredNetwork(Network):
+    """-E = sum over layers l of s_l' W_l s_(l+1) + b_l' s_l.
+
+    Any such network is an RBM between its even layers and its odd layers, and is stored as one:
+    states list the even layers first, and `weights` has shape (n_even, n_odd). The upper even
+    layers then behave like visible units that are always missing.
+    """
+
+    def __init__(
+        self, coefs: Sequence[Array], intercepts: Sequence[Array], means: Array, dtype: type
+    ) -> None:
+        sizes = [len(layer) for layer in intercepts]
+        order = [*range(0, len(sizes), 2), *range(1, len(sizes), 2)]
+        bounds = pairwise(np.cumsum([0] + [sizes[layer] for layer in order]).tolist())
+        self.layers = [slice(*span) for _, span in sorted(zip(order, bounds, strict=True))]
+        self.n_even = sum(sizes[::2])
+        self.even = self.row_units = slice(0, self.n_even)
+        self.odd = self.column_units = slice(self.n_even, sum(sizes))
+
+        biases: Array = np.concatenate([intercepts[layer] for layer in order], dtype=dtype)
+        super().__init__(self._join(coefs, dtype), biases, means.astype(dtype), sizes[0])
+        if len(coefs) > 2:
+            self.mask = self._join([np.ones_like(coef) for coef in coefs], np.float32)
+
+    @classmethod
+    def random(cls, means: Sequence[Array], scale: float, rng: np.random.Generator) -> Self:
+        """Small random weights, and biases that give each layer these means."""
+        coefs = [
+            scale * rng.standard_normal((len(below), len(above)), np.float32)
+            for below, above in pairwise(means)
+        ]
+        stacked = np.concatenate([*means[::2], *means[1::2]])
+        network = cls(coefs, [logit(layer) for layer in means], stacked, np.float32)
+        network.biases[network.even] -= network.weights @ network.means[network.odd]
+        network.biases[network.odd] -= network.means[network.even] @ network.weights
+        return network
+
+    def _join(self, coefs: Sequence[Array], dtype: type) -> Array:
+        if len(coefs) == 1:
+            return np.ascontiguousarray(coefs[0], dtype)
+        weights: Array = np.zeros((self.n_even, self.odd.stop - self.n_even), dtype)
+        for block, coef in zip(self._blocks(weights), coefs, strict=True):
+            block[:] = coef
+        return weights
+
+    def _blocks(self, weights: Array) -> list[Array]:
+        blocks = []
+        for depth, pair in enumerate(pairwise(self.layers)):
+            even, odd = pair[::-1] if depth % 2 else pair
+            block = weights[even, odd.start - self.n_even : odd.stop - self.n_even]
+            blocks.append(block.T if depth % 2 else block)
+        return blocks
+
+    @property
+    def coefs(self) -> list[Array]:
+        """Views of the weights between each layer and the next."""
+        return self._blocks(self.weights)
+
+    @property
+    def intercepts(self) -> list[Array]:
+        """Views of each layer's biases."""
+        return [self.biases[layer] for layer in self.layers]
+
+    def prepare_sampling(self) -> None:
+        # With rows of its own, the downward product can skip inactive units too.
+        self.mirror = aligned_copy(self.weights.T)
+
+    def odd_field(self, even: Matrix, out: Array | None = None) -> Array:
+        """The odd layers' input from these states of the even layers."""
+        return affine(even, self.weights, self.biases[self.odd], out)
+
+    def even_field(self, odd: Array) -> Array:
+        """The even layers' input from these states of the odd layers."""
+        return affine(odd, self._downward_weights(), self.biases[self.even])
+
+    def _downward_weights(self) -> Array:
+        return self.weights.T if self.mirror is None else self.mirror
+
+    def _block_gibbs(
+        self, states: Array, keys: Array, free: Array | None, base: Array | None, betas: Any
+    ) -> Iterator[Array]:
+        """Redraw the even and then the odd layers for each beta, yielding the odd layers' field."""
+        sides = (self.even, self.odd)
+        outgoing = (self.weights, self._downward_weights())
+        changes = [np.empty((len(states), len(weights)), np.float32) for weights in outgoing]
+        fields: list[Any] = [None, None]
+        few_changes = False
+        for beta in betas:
+            for side, other in ((0, 1), (1, 0)):
+                # Once few units flip, adding their weights to the last field beats a new sum.
+                if few_changes and fields[side] is not None:
+                    field = affine(changes[other], outgoing[other], fields[side])
+                else:
+                    field = affine(states[:, sides[other]], outgoing[other], self.biases[sides[side]])
+                fields[side] = field
+                if base is not None:
+                    field = temper(field, base[sides[side]], beta)
+                few_changes = draw(field, states, sides[side].start, keys, free, changes[side])
+            yield fields[1]
+
+    def sweep(
+        self,
+        states: Array,
+        keys: Array,
+        n_sweeps: int = 1,
+        *,
+        free: Array | None = None,
+        statistics: Array | None = None,
+    ) -> None:
+        (field,) = deque(self._block_gibbs(states, keys, free, None, range(n_sweeps)), maxlen=1)
+        if statistics is not None:
+            activate(field)
+            statistics[:, self.even] = states[:, self.even]
+            statistics[:, self.odd] = field
+
+    def tempered_sweeps(
+        self, states: Array, keys: Array, base: Array, betas: Array, free: Array | None = None
+    ) -> Array:
+        excess_biases = -base
+        excess_biases[self.even] += self.biases[self.even]
+        odd = states[:, self.odd]
+        fields = self._block_gibbs(states, keys, free, base, betas)
+        return np.array([states @ excess_biases + np.vecdot(odd, field) for field in fields])
+
+    def mean_field(self, states: Array, free: Array, n_sweeps: int, tolerance: float) -> bool:
+        # Clamped units drive the odd layers the same way in every sweep, so sweeps cover only
+        # the span of even units that is free in some row.
+        unknown = np.flatnonzero(free[:, self.even].any(axis=0))
+        if not len(unknown):
+            odd = self.odd_field(states[:, self.even])
+            activate(odd)
+            states[:, self.odd] = odd
+            return True
+        span = slice(unknown[0], unknown[-1] + 1)
+        weights, biases = self.weights[span], self.biases[span]
+        drive = self.odd_field(states[:, self.even] * ~free[:, self.even])
+        rows, loose = np.arange(len(states)), free[:, span].astype(states.dtype)
+        even = states[:, span] * loose
+        for remaining in reversed(range(n_sweeps)):
+            odd = even @ weights
+            odd += drive
+            activate(odd)
+            updated = odd @ weights.T
+            updated += biases
+            activate(updated)
+            updated *= loose
+            done = (np.abs(updated - even).max(axis=1) <= tolerance) | (remaining == 0)
+            if done.any():
+                settled = rows[done]
+                states[settled, span] = np.where(loose[done], even[done], states[settled, span])
+                states[settled, self.odd] = odd[done]
+                rows, loose, drive, updated = (a[~done] for a in (rows, loose, drive, updated))
+            if not len(rows):
+                break
+            even = updated
+        return False
+
+    def negative_energy(self, states: Array) -> Array:
+        even, odd = states[:, self.even], states[:, self.odd]
+        return even @ self.biases[self.even] + np.vecdot(odd, self.odd_field(even))
+
+    def count_unknowns(self, free: Array) -> tuple[Array, Array]:
+        n_even, n_odd = free[:, self.even].sum(axis=1), self.weights.shape[1]
+        return np.minimum(n_even, n_odd), np.maximum(n_even, n_odd)
+
+    def condition(self, states: Array, free: Array) -> Conditional:
+        known = states[:, self.even] * ~free[self.even]
+        even = np.flatnonzero(free[self.even])
+        sides = [
+            (even, np.broadcast_to(self.biases[even], (len(states), len(even)))),
+            (np.arange(self.n_even, self.n_units), self.odd_field(known)),
+        ]
+        outer = self.weights[even]
+        if len(outer) > outer.shape[1]:
+            sides, outer = sides[::-1], outer.T
+        (listed, listed_field), (summed, summed_field) = sides
+        offset = known @ self.biases[self.even]
+        inner = np.zeros((len(listed), len(listed)), outer.dtype)
+        return Conditional(listed, summed, offset, listed_field, summed_field, inner, outer)

@@ -1,0 +1,194 @@
+"""Cutting work into shards, and running them on joblib's threads.
+
+Shard boundaries depend on the work alone and results come back in order, so nothing that is
+computed depends on `n_jobs`.
+"""
+
+import operator
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from itertools import pairwise
+from queue import SimpleQueue
+from time import perf_counter
+from typing import Any, Self, TypeVar
+
+from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import get_active_backend
+from threadpoolctl import ThreadpoolController
+
+Shard = TypeVar("Shard")
+Result = TypeVar("Result")
+
+# Multiply-adds below which a shard is not worth handing to another thread.
+_SMALLEST_SHARD = 4_000_000
+# Starting and stopping joblib costs about this many seconds, so shorter calls do without it.
+_HIRING_DELAY = 0.01
+
+
+def even_slices(n_items: int, n_slices: int) -> Iterator[slice]:
+    """Consecutive slices whose lengths differ by at most one."""
+    bounds = (n_items * k // n_slices for k in range(n_slices + 1))
+    return (slice(start, stop) for start, stop in pairwise(bounds))
+
+
+def split(n_items: int, size: int, work_per_item: float = float("inf")) -> list[slice]:
+    """Shards of at most `size` items, or larger ones where an item is little work."""
+    size = max(size, int(_SMALLEST_SHARD / max(work_per_item, 1)), 1)
+    n_shards = -(-n_items // size)
+    if 1 < n_shards < n_items:
+        n_shards += n_shards % 2
+    return list(even_slices(n_items, max(n_shards, 1)))
+
+
+class Team:
+    """Threads that share the shards of many small steps; a context manager.
+
+    A `Parallel` call costs more than a training step, so helpers are dispatched once and then
+    claim shards as they appear. The caller claims shards too, so a step finishes however few
+    threads joblib provides.
+    """
+
+    def __init__(self, n_jobs: int | None) -> None:
+        self._n_jobs = n_jobs
+        self._n_helpers: int | None = None
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._blas_threads = self._cleanup.enter_context(_BLAS.single_threaded())
+        self._started = perf_counter()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def map(self, function: Callable[[Shard], Result], shards: Sequence[Shard]) -> list[Result]:
+        """`[function(shard) for shard in shards]`, shared among the threads."""
+        results = []
+        for position, shard in enumerate(shards):
+            if position < len(shards) - 1 and self._has_helpers():
+                return results + self._share(_Job(function, shards[position:]))
+            results.append(function(shard))
+        return results
+
+    def run(self, tasks: Sequence[Callable[[], None]], work: float) -> None:
+        """Call tasks of different kinds, sharing them if `work` multiply-adds make that pay."""
+        if work > _SMALLEST_SHARD:
+            self.map(operator.call, tasks)
+        else:
+            for task in tasks:
+                task()
+
+    def _share(self, job: "_Job") -> list[Any]:
+        for _ in range(min(self._n_helpers or 0, job.n_shards - 1)):
+            self._jobs.put(job)
+        return job.finish()
+
+    def _has_helpers(self) -> bool:
+        if self._n_helpers is None and perf_counter() - self._started > _HIRING_DELAY:
+            self._hire()
+        return bool(self._n_helpers)
+
+    def _hire(self) -> None:
+        n_threads = self._thread_count()
+        self._n_helpers = n_threads - 1
+        if self._n_helpers:
+            parallel = Parallel(
+                n_threads, backend="threading", return_as="generator", batch_size=1
+            )
+            helpers = parallel(delayed(self._help)() for _ in range(self._n_helpers))
+            self._cleanup.callback(list, helpers)
+            for _ in range(self._n_helpers):
+                self._cleanup.callback(self._jobs.put, None)
+
+    def _thread_count(self) -> int:
+        n_jobs = get_active_backend()[1] if self._n_jobs is None else self._n_jobs
+        if n_jobs is None:
+            # Take the threads that BLAS had: joblib's workers and threadpoolctl limit those.
+            return self._blas_threads
+        return int(n_jobs if n_jobs > 0 else effective_n_jobs(n_jobs))
+
+    def _help(self) -> None:
+        while job := self._jobs.get():
+            job.work()
+
+
+class _Job:
+    """The shards of one `Team.map`, claimed one at a time."""
+
+    def __init__(self, function: Callable[[Any], Any], shards: Sequence[Any]) -> None:
+        self.n_shards = len(shards)
+        self._function = function
+        self._unclaimed = deque(enumerate(shards))
+        self._results: list[Any] = [None] * len(shards)
+        self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+
+    def work(self) -> None:
+        with suppress(IndexError):
+            while True:
+                position, shard = self._unclaimed.popleft()
+                try:
+                    self._results[position] = self._function(shard)
+                except Exception as error:
+                    self._unclaimed.clear()
+                    self._outcomes.put(error)
+                else:
+                    self._outcomes.put(None)
+
+    def finish(self) -> list[Any]:
+        try:
+            self.work()
+            for _ in range(self.n_shards):
+                if (error := self._outcomes.get()) is not None:
+                    raise error
+        finally:
+            self._unclaimed.clear()
+        return self._results
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+class _BlasLimit:
+    """Keeps BLAS on one thread while any team works. The setting is global, so users are counted."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._n_users = 0
+        self._original: list[int] = []
+
+    @contextmanager
+    def single_threaded(self) -> Iterator[int]:
+        """Yields the number of threads that BLAS had."""
+        with self._lock:
+            if not self._n_users:
+                self._original = [library.num_threads for library in _blas_libraries()]
+                self._set([1] * len(self._original))
+            self._n_users += 1
+        try:
+            yield min(self._original, default=1)
+        finally:
+            with self._lock:
+                self._n_users -= 1
+                if not self._n_users:
+                    self._set(self._original)
+
+    def renew_lock(self) -> None:
+        """A fork may copy the lock while another thread holds it."""
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def _set(counts: list[int]) -> None:
+        for library, count in zip(_blas_libraries(), counts, strict=True):
+            library.set_num_threads(count)
+
+
+_BLAS = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_BLAS.renew_lock)

@@ -1,0 +1,1 @@
+"""The epoch loop, the optimiser and the gradient rules."""

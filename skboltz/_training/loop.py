@@ -1,0 +1,115 @@
+"""The one epoch loop."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from tqdm import tqdm
+
+from .._random import Purpose, stream
+from .._shards import even_slices
+from .._typing import Array
+from .optimizer import Optimizer
+
+_WARM_UP_STEPS = 100
+# A stream has no end to decay towards; its rate falls as 1 / sqrt(1 + steps / this).
+_STREAM_PATIENCE = 100
+# No sigmoid tells weights of this size apart, so only runaway training gets there.
+_RUNAWAY = 1e4
+
+
+class Learner(Protocol):
+    """A model, its training data and a gradient rule."""
+
+    optimizer: Optimizer
+    parameters: list[Array]
+
+    def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
+        """Update the parameters from one minibatch; `progress` runs from 0 to 1 during a fit."""
+
+    def report(self) -> dict[str, Any]:
+        """This epoch's entry in `history_`."""
+
+    def has_converged(self) -> bool:
+        """Whether the rule's own stopping criterion is met."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How long and how fast to train."""
+
+    n_epochs: int
+    n_batches: int
+    learning_rate: float
+    shuffle: bool = True
+    streaming: bool = False
+    patience: int = 0  # epochs without a better validation loss before stopping; 0 never stops
+
+    def rate(self, progress: float, n_steps_taken: int) -> float:
+        """Warm up, then decay: linearly to zero, or slowly for ever on a stream."""
+        if self.streaming:
+            warm_up, decay = 10.0, 1 / math.sqrt(1 + n_steps_taken / _STREAM_PATIENCE)
+        else:
+            warm_up, decay = min(_WARM_UP_STEPS, self.n_epochs * self.n_batches / 20), 1 - progress
+        return self.learning_rate * min(1, (n_steps_taken + 1) / warm_up) * decay
+
+
+class _BestEpoch:
+    """Remembers the parameters with the lowest validation loss."""
+
+    def __init__(self, parameters: list[Array]) -> None:
+        self._parameters = parameters
+        self._saved = parameters
+        self._loss = math.inf
+        self.age = 0
+
+    def offer(self, loss: float) -> None:
+        self.age += 1
+        if loss < self._loss:
+            self._loss, self.age = loss, 0
+            self._saved = [array.copy() for array in self._parameters]
+
+    def restore(self) -> None:
+        for array, saved in zip(self._parameters, self._saved, strict=True):
+            array[:] = saved
+
+
+def train(
+    learner: Learner,
+    rows: Array,
+    plan: Plan,
+    history: list[dict[str, Any]],
+    seed: int,
+    label: str | None = None,
+) -> None:
+    """Train on `rows`, adding to `history` after each epoch. A `label` shows a progress bar."""
+    best = _BestEpoch(learner.parameters)
+    with tqdm(total=plan.n_epochs, desc=label, unit="epoch", disable=label is None) as bar:
+        for epoch in range(plan.n_epochs):
+            rng = stream(seed, Purpose.EPOCH, len(history))
+            if plan.shuffle:
+                rng.shuffle(rows)
+            for position, batch in enumerate(even_slices(len(rows), plan.n_batches)):
+                progress = (epoch + position / plan.n_batches) / plan.n_epochs
+                learner.optimizer.begin_step(plan.rate(progress, learner.optimizer.n_steps))
+                learner.step(rows[batch], progress, rng)
+            _check_stability(learner.parameters, plan.learning_rate)
+
+            history.append({"epoch": len(history) + 1, **learner.report()})
+            bar.set_postfix({k: v for k, v in history[-1].items() if "loss" in k}, refresh=False)
+            bar.update()
+            if plan.patience:
+                best.offer(history[-1]["validation_loss"])
+            if 0 < plan.patience <= best.age or learner.has_converged():
+                break
+    best.restore()
+
+
+def _check_stability(parameters: list[Array], learning_rate: float) -> None:
+    for array in parameters:
+        if not (array.min(initial=0) > -_RUNAWAY and array.max(initial=0) < _RUNAWAY):
+            raise ValueError(
+                f"Training diverged: the weights grew beyond {_RUNAWAY:g} with steps of "
+                f"{learning_rate:g}. Lower learning_rate, or leave it at 'auto'."
+            )

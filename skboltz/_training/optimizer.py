@@ -1,0 +1,46 @@
+"""The one optimiser: Adam, which without momentum divides the gradient by its running RMS."""
+
+from typing import Any
+
+import numpy as np
+
+from .._kernels.updates import ascend
+from .._typing import Array
+
+
+class Optimizer:
+    """Running moments for named parameters.
+
+    `state` is plain data that an estimator stores; it is updated in place.
+    """
+
+    def __init__(self, state: dict[str, Any], momentum: float = 0.0, memory: float = 0.999) -> None:
+        self._state = state
+        self._decays = (memory, momentum)
+        self.settings = np.zeros(3, np.float32)
+        state.setdefault("n_steps", 0)
+        state.setdefault("moments", {})
+
+    @property
+    def n_steps(self) -> int:
+        """Steps begun so far, over all calls to fit."""
+        return int(self._state["n_steps"])
+
+    def begin_step(self, rate: float) -> None:
+        """Count a step and set its rate."""
+        self._state["n_steps"] += 1
+        # Dividing by the total weight so far is Adam's correction for starting at zero.
+        weights = ((1 - decay) / (1 - decay**self.n_steps) for decay in self._decays)
+        self.settings[:] = rate, *weights
+
+    def moments(self, name: str, size: int) -> tuple[Array, Array | None]:
+        """The running square of a parameter's gradient, and its running mean under momentum."""
+        moments, has_momentum = self._state["moments"], self._decays[1] > 0
+        if name not in moments:
+            moments[name] = np.zeros((1 + has_momentum, size), np.float32)
+        return moments[name][0], moments[name][1] if has_momentum else None
+
+    def ascend(self, name: str, values: Array, gradient: Array, l2: float = 0.0) -> None:
+        """Step contiguous float32 `values` up `gradient`, which is overwritten by the change."""
+        moments = self.moments(name, values.size)
+        ascend(values.reshape(-1), gradient.reshape(-1), *moments, self.settings, l2, 0.0)

@@ -1,0 +1,150 @@
+"""Checks on what users pass in. Kernels check nothing, so everything goes through here first."""
+
+import math
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from ._typing import Array, Matrix
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """The values that a parameter may take; combine alternatives with `|`."""
+
+    description: str
+    accepts: Callable[[Any], bool]
+
+    def __or__(self, other: "Allowed") -> "Allowed":
+        return Allowed(
+            f"{self.description} or {other.description}",
+            lambda value: self.accepts(value) or other.accepts(value),
+        )
+
+    def check(self, name: str, value: Any) -> None:
+        """Raise unless `value` is allowed."""
+        if not self.accepts(value):
+            raise ValueError(f"{name} must be {self.description}; got {value!r}.")
+
+
+def _is_number(value: Any, kind: type = Real) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool) and math.isfinite(value)  # type: ignore[arg-type]
+
+
+def integer(minimum: int) -> Allowed:
+    """Whole numbers from `minimum` up."""
+    return Allowed(f"an integer >= {minimum}", lambda v: _is_number(v, Integral) and v >= minimum)
+
+
+def one_of(*options: str | None) -> Allowed:
+    """These strings, or None."""
+    return Allowed(
+        " or ".join(map(repr, options)), lambda v: isinstance(v, str | None) and v in options
+    )
+
+
+def instance(description: str, *kinds: type) -> Allowed:
+    """Instances of these classes."""
+    return Allowed(description, lambda v: isinstance(v, kinds))
+
+
+def sequence(description: str, accepts: Callable[[Any], bool]) -> Allowed:
+    """Flat sequences of numbers that pass a test."""
+
+    def is_allowed(value: Any) -> bool:
+        is_flat = isinstance(value, tuple | list | range) or np.ndim(value) == 1
+        return is_flat and all(map(_is_number, value)) and accepts(value)
+
+    return Allowed(description, is_allowed)
+
+
+AUTO, NONE = one_of("auto"), one_of(None)
+FLAG = instance("True or False", bool, np.bool_)
+POSITIVE = Allowed("a number > 0", lambda v: _is_number(v) and v > 0)
+NON_NEGATIVE = Allowed("a number >= 0", lambda v: _is_number(v) and v >= 0)
+FRACTION = Allowed("a number strictly between 0 and 1", lambda v: _is_number(v) and 0 < v < 1)
+_INTERVAL = sequence("(low, high) with low < high", lambda v: len(v) == 2 and v[0] < v[1])
+_GENERATOR = instance("a NumPy random generator", np.random.RandomState, np.random.Generator)
+
+# One name means one thing throughout the package.
+_SHARED = {
+    "alpha": NON_NEGATIVE,
+    "batch_size": integer(1) | AUTO,
+    "centering": FLAG,
+    "early_stopping": FLAG,
+    "input_range": _INTERVAL | AUTO,
+    "learning_rate": POSITIVE | AUTO,
+    "n_chains": integer(1) | AUTO,
+    "n_components": integer(1),
+    "n_gibbs_steps": integer(1) | AUTO,
+    "n_iter": integer(0) | AUTO,
+    "n_iter_no_change": integer(1) | AUTO,
+    "n_jobs": Allowed("a nonzero integer", lambda v: _is_number(v, Integral) and v != 0) | NONE,
+    "n_samples": integer(1),
+    "n_steps": integer(1),
+    "random_state": integer(0) | _GENERATOR | NONE,
+    "shuffle": FLAG,
+    "sparsity": FRACTION | NONE,
+    "validation_fraction": FRACTION,
+    "verbose": integer(0) | FLAG,
+    "warm_start": FLAG,
+}
+
+
+def check_arguments(own: Mapping[str, Allowed] | None = None, /, **arguments: Any) -> None:
+    """Check each argument against the caller's `own` rules, else the shared rule for its name."""
+    rules = {**_SHARED, **(own or {})}
+    for name, value in arguments.items():
+        rules[name].check(name, value)
+
+
+def check_matrix(estimator: BaseEstimator, X: Matrix, *, reset: bool) -> Matrix:
+    """X as a numeric array or canonical CSR matrix, copied only if it must be. NaN may remain."""
+    X = validate_data(
+        estimator, check_structure(X, "X"), reset=reset, accept_sparse="csr", ensure_all_finite=False
+    )
+    if X.dtype.kind not in "biuf":
+        X = check_array(X, dtype=np.float64, ensure_all_finite=False)
+    if sparse.issparse(X) and not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def check_structure(X: Matrix, name: str) -> Matrix:
+    """Refuse a sparse matrix whose indices point outside it, before SciPy or a kernel follows them.
+
+    Returns a shallow copy, since SciPy's own checks rebind attributes.
+    """
+    if not sparse.issparse(X):
+        return X
+    try:
+        if X.format == "coo":
+            return sparse.coo_array((X.data, X.coords), shape=X.shape)
+        X = copy(X)
+        if hasattr(X, "check_format"):
+            X.check_format()
+    except ValueError as error:
+        raise ValueError(f"{name} is a malformed sparse matrix ({error}); rebuild it.") from error
+    return X
+
+
+def check_shape(name: str, values: Any, shape: tuple[int, ...]) -> Array:
+    """Weights as an array of this shape; users may have set them by hand."""
+    values = np.asarray(values)
+    if values.shape != shape:
+        raise ValueError(f"{name} must have shape {shape} to fit this model; got {values.shape}.")
+    return values
+
+
+def float_type(X: Matrix) -> type:
+    """The precision in which to answer: float32 stays float32, all else is float64."""
+    return np.float32 if X.dtype == np.float32 else np.float64
