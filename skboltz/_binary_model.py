@@ -149,7 +149,9 @@ class BinaryModel(BinaryTraining):
         coldest = chains.reshape(len(chains), -1, network.n_units)[: len(anchors), 0]
         return np.vstack([anchors, coldest], dtype=np.float32)
 
-    def sample(self, n_samples: int = 1, *, n_steps: int = 1000, random_state: Seed = None) -> Array:
+    def sample(
+        self, n_samples: int = 1, *, n_steps: int = 1000, random_state: Seed = None
+    ) -> Array:
         """Draw visible vectors from the model.
 
         Small models are sampled exactly. Otherwise each sample ends a chain that is annealed from

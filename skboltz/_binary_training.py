@@ -18,7 +18,7 @@ from ._scaling import (
     warn_about_range,
 )
 from ._shards import Team, split
-from ._training.binary import BinaryLearner, CompletionProbe, Prior, RowSource
+from ._training.binary import BinaryLearner, CompletionProbe, Prior
 from ._training.loop import Plan
 from ._training.optimizer import Optimizer
 from ._training.rules import Rule
@@ -35,7 +35,7 @@ _ROWS_FOR_MEANS = 5000
 class BinaryTraining(TrainedModel):
     """`fit` and `partial_fit` for a model that supplies a network and a gradient rule."""
 
-    alpha: float
+    alpha: float | str
     centering: bool
     input_range: tuple[float, float] | str
     n_chains: int | str
@@ -46,7 +46,7 @@ class BinaryTraining(TrainedModel):
     _memo: dict[str, Any]
 
     @abstractmethod
-    def _initial_network(self, data: UnitRows, rows: Array, rng: np.random.Generator) -> Network:
+    def _initial_network(self, visible_means: Array, rng: np.random.Generator) -> Network:
         """A float32 network to start training from."""
 
     @abstractmethod
@@ -62,7 +62,7 @@ class BinaryTraining(TrainedModel):
         """The gradient rule that the parameters ask for."""
 
     @abstractmethod
-    def _prior(self, n_rows: int) -> Prior:
+    def _prior(self, network: Network, n_rows: int) -> Prior:
         """The penalties for this much data."""
 
     def fit(self, X: Matrix, y: object = None) -> Self:
@@ -114,19 +114,51 @@ class BinaryTraining(TrainedModel):
         rows, probes = self._hold_out(data, X.shape[0], streaming)
         state["n_rows"] = len(rows) + (state.get("n_rows", 0) if streaming else 0)
 
-        if resume:
-            network = self._network(np.float32)
-        else:
-            network = self._initial_network(data, rows, stream(state["seed"], Purpose.START))
-        network.detach()
-        network.prepare_sampling()
+        network = self._starting_network(data, rows, resume, streaming)
         plan = self._plan(*self._automatic_plan(len(rows), streaming), streaming)
         rule = self._rule(network, -(-len(rows) // plan.n_batches))
-        prior = self._prior(state["n_rows"])
+        prior = self._prior(network, state["n_rows"])
         learner = BinaryLearner(
             network, data, rule, Optimizer(state), prior, self.centering, probes, team
         )
         return learner, rows, plan
+
+    def _starting_network(
+        self, data: UnitRows, rows: Array, resume: bool, streaming: bool
+    ) -> Network:
+        state = self._training
+        rng = stream(state["seed"], Purpose.START)
+        counts = (
+            state.pop("value_counts", None) if resume else np.full((2, self.n_features_in_), 0.5)
+        )
+        if counts is not None:
+            earlier_odds = counts[1] / counts[0]
+            counts = counts + _count_values(data, rows, self.n_features_in_, rng)
+            if streaming and state["n_rows"] < _ROWS_FOR_MEANS:
+                state["value_counts"] = counts
+
+        if resume:
+            network = self._network(np.float32)
+            if counts is not None:
+                # A stream's first rows set the visible biases only roughly; later ones correct them.
+                network.biases[: network.n_visible] += np.log(counts[1] / counts[0] / earlier_odds)
+        else:
+            network = self._initial_network(counts[1] / counts.sum(axis=0), rng)
+        network.detach()
+        network.prepare_sampling()
+        return network
+
+    def _weight_decay(self, network: Network, n_rows: int) -> float:
+        """The Gaussian prior's pull on the mean gradient."""
+        if not isinstance(self.alpha, str):
+            return self.alpha / n_rows
+        # Noise gives the data's covariance eigenvalues up to variance * spread**2 (Marchenko and
+        # Pastur). Decay above about a tenth of that would erase real structure as well.
+        means = network.means[: network.n_visible]
+        variance, spread = float(np.mean(means * (1 - means))), 1 + math.sqrt(len(means) / n_rows)
+        # A unit with more inputs needs smaller weights on each.
+        alpha = min(len(means) / 25, 12)
+        return min(alpha / n_rows, 0.03 * variance * spread**2)
 
     def _automatic_plan(self, n_rows: int, streaming: bool) -> tuple[int, int, float]:
         """Minibatches per epoch, epochs and step size."""
@@ -135,7 +167,7 @@ class BinaryTraining(TrainedModel):
         n_seen = _BATCH_SIZE * max(5000, 80 * math.sqrt(n_rows))
         n_epochs = resolve(self.n_iter, min(math.ceil(n_seen / n_rows), _MOST_EPOCHS))
         n_full_steps = 1000 if streaming else max(n_epochs * n_batches, 1)
-        rate = resolve(self.learning_rate, _RATE * min((5000 / n_full_steps) ** 0.3, 4))
+        rate = resolve(self.learning_rate, _RATE * min((5000 / n_full_steps) ** 0.3, 1))
         # Small batches give noisier steps and more of them, so the same rate takes shorter ones.
         batch_size = n_rows / n_batches if streaming else resolve(self.batch_size, _BATCH_SIZE)
         return n_batches, n_epochs, rate * math.sqrt(min(batch_size / _BATCH_SIZE, 1))
@@ -182,7 +214,9 @@ class BinaryTraining(TrainedModel):
         state, network = self._training, learner.network
         rng = stream(state["seed"], Purpose.START, 2, len(self.history_))
         rows = learner.probes["train_loss"].rows[:_N_ANCHORS]
-        self._install(network, network.start(learner.data.take(rows))[0], rng)
+        seeds, free = network.start(learner.data.take(rows))
+        network.mean_field(seeds, free, 3, 0.0)
+        self._install(network, seeds, rng)
 
     def _begin_from_weights(self, n_visible: int, n_units: int, dtype: type) -> None:
         """Complete a model whose weights were given rather than learned."""
@@ -212,12 +246,11 @@ class BinaryTraining(TrainedModel):
         self._memo = {"n_draws": 0}
 
 
-def smoothed_means(data: RowSource, rows: Array, n_columns: int, rng: np.random.Generator) -> Array:
-    """Each column's mean over a sample of the rows, kept clear of 0 and 1."""
+def _count_values(data: UnitRows, rows: Array, n_columns: int, rng: np.random.Generator) -> Array:
+    """The zeros and ones in each column of a sample of the rows, shape (2, n_columns)."""
     rows = rng.choice(rows, min(len(rows), _ROWS_FOR_MEANS), replace=False)
-    totals, counts = np.zeros((2, n_columns))
+    counts = np.zeros((2, n_columns))
     for shard in split(len(rows), max(2**16 // n_columns, 16)):
         block = data.take(rows[shard])
-        totals += np.nansum(block, axis=0)
-        counts += len(block) - np.isnan(block).sum(axis=0)
-    return (totals + 0.5) / (counts + 1)
+        counts += np.nansum([1 - block, block], axis=1)
+    return counts

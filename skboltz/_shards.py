@@ -16,9 +16,12 @@ from queue import SimpleQueue
 from time import perf_counter
 from typing import Any, Self, TypeVar
 
+import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
+
+from ._typing import Array
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
@@ -42,6 +45,13 @@ def split(n_items: int, size: int, work_per_item: float = float("inf")) -> list[
     if 1 < n_shards < n_items:
         n_shards += n_shards % 2
     return list(even_slices(n_items, max(n_shards, 1)))
+
+
+def balanced_slices(sizes: Array, capacity: int) -> list[slice]:
+    """Shards of items with these sizes, each holding about `capacity` or less."""
+    middles = np.cumsum(sizes) - sizes / 2
+    starts = np.searchsorted(middles, [s.start for s in split(int(sizes.sum()), capacity)])
+    return [slice(a, b) for a, b in pairwise([*starts.tolist(), len(sizes)]) if a < b]
 
 
 class Team:
@@ -97,9 +107,7 @@ class Team:
         n_threads = self._thread_count()
         self._n_helpers = n_threads - 1
         if self._n_helpers:
-            parallel = Parallel(
-                n_threads, backend="threading", return_as="generator", batch_size=1
-            )
+            parallel = Parallel(n_threads, backend="threading", return_as="generator", batch_size=1)
             helpers = parallel(delayed(self._help)() for _ in range(self._n_helpers))
             self._cleanup.callback(list, helpers)
             for _ in range(self._n_helpers):

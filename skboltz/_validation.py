@@ -76,7 +76,7 @@ _GENERATOR = instance("a NumPy random generator", np.random.RandomState, np.rand
 
 # One name means one thing throughout the package.
 _SHARED = {
-    "alpha": NON_NEGATIVE,
+    "alpha": NON_NEGATIVE | AUTO,
     "batch_size": integer(1) | AUTO,
     "centering": FLAG,
     "early_stopping": FLAG,
@@ -109,7 +109,11 @@ def check_arguments(own: Mapping[str, Allowed] | None = None, /, **arguments: An
 def check_matrix(estimator: BaseEstimator, X: Matrix, *, reset: bool) -> Matrix:
     """X as a numeric array or canonical CSR matrix, copied only if it must be. NaN may remain."""
     X = validate_data(
-        estimator, check_structure(X, "X"), reset=reset, accept_sparse="csr", ensure_all_finite=False
+        estimator,
+        check_structure(X, "X"),
+        reset=reset,
+        accept_sparse="csr",
+        ensure_all_finite=False,
     )
     if X.dtype.kind not in "biuf":
         X = check_array(X, dtype=np.float64, ensure_all_finite=False)
@@ -143,6 +147,23 @@ def check_shape(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     if values.shape != shape:
         raise ValueError(f"{name} must have shape {shape} to fit this model; got {values.shape}.")
     return values
+
+
+def check_positions(name: str, positions: Any, shape: tuple[int, ...]) -> Array:
+    """Rows of indices into an array of this shape."""
+    positions = np.asarray(positions)
+    if positions.size == 0:
+        return np.empty((0, len(shape)), np.intp)
+    if positions.dtype.kind not in "iu" or positions.shape[1:] != (len(shape),):
+        raise ValueError(
+            f"{name} must be integers of shape (n, {len(shape)}); got {positions.dtype} of shape "
+            f"{positions.shape}."
+        )
+    if (outside := ((positions < 0) | (positions >= shape)).any(axis=1)).any():
+        raise ValueError(
+            f"{name} holds {positions[outside][0].tolist()}, outside the shape {shape}."
+        )
+    return positions.astype(np.intp)
 
 
 def float_type(X: Matrix) -> type:

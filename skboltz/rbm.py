@@ -8,11 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._base import resolve
 from ._binary_model import BinaryModel
-from ._binary_training import smoothed_means
 from ._inference.posterior import log_evidence, posterior_means
 from ._inference.pseudo_likelihood import pseudo_log_likelihood
-from ._kernels.noise import uniforms
-from ._kernels.units import activate
+from ._kernels.units import activate, binarise
 from ._networks.layered import LayeredNetwork
 from ._random import Purpose, chain_keys, stream
 from ._scaling import UnitRows, is_unit_range, to_input_scale
@@ -61,11 +59,13 @@ class BernoulliRBM2(BinaryModel):
         Persistent chains for "pcd" and "pt". "auto" is the batch size, from 10 to 100.
     n_temperatures : int, default=6
         Copies of each chain for "pt".
-    alpha : float, default=10.0
+    alpha : float or "auto", default="auto"
         Precision of a Gaussian prior on the weights: the weight decay on the mean gradient is
-        ``alpha / n_samples``.
+        ``alpha / n_samples``. "auto" is ``min(n_features / 25, 12)``, or less on
+        data so small or so sparse that this would erase its structure.
     sparsity : float, default=None
-        A mean activity to pull each hidden unit towards, such as 0.05.
+        A mean activity to pull each hidden unit towards, such as 0.05. Training then uses values
+        between 0 and 1 as they are; otherwise it draws 0 or 1 with those probabilities.
     centering : bool, default=True
         Step as if each unit were centred on its mean. The fitted weights are plain either way.
     input_range : (low, high) or "auto", default="auto"
@@ -148,7 +148,7 @@ class BernoulliRBM2(BinaryModel):
         algorithm: str = "pcd",
         n_chains: int | str = "auto",
         n_temperatures: int = 6,
-        alpha: float = 10.0,
+        alpha: float | str = "auto",
         sparsity: float | None = None,
         centering: bool = True,
         input_range: tuple[float, float] | str = "auto",
@@ -211,7 +211,9 @@ class BernoulliRBM2(BinaryModel):
             "components", components, (model.n_components, components.shape[1])
         )
         model.intercept_visible_, model.intercept_hidden_ = intercept_visible, intercept_hidden
-        model._begin_from_weights(components.shape[1], sum(components.shape), float_type(components))
+        model._begin_from_weights(
+            components.shape[1], sum(components.shape), float_type(components)
+        )
         return model
 
     def transform(self, X: Matrix) -> Array:
@@ -322,7 +324,7 @@ class BernoulliRBM2(BinaryModel):
 
         def run(data: UnitRows, rows: slice) -> None:
             means = posterior_means(network, data.take(rows))
-            states = (uniforms(keys[rows], network.n_units) < means).astype(np.float32)
+            states = binarise(means, keys[rows])
             network.sweep(states, keys[rows], n_steps)
             samples[rows] = states[:, network.even]
 
@@ -335,12 +337,9 @@ class BernoulliRBM2(BinaryModel):
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _initial_network(
-        self, data: UnitRows, rows: Array, rng: np.random.Generator
-    ) -> LayeredNetwork:
-        visible = smoothed_means(data, rows, self.n_features_in_, rng)
+    def _initial_network(self, visible_means: Array, rng: np.random.Generator) -> LayeredNetwork:
         hidden = np.full(self.n_components, self.sparsity or _INITIAL_ACTIVITY)
-        return LayeredNetwork.random([visible, hidden], _INITIAL_SCALE, rng)
+        return LayeredNetwork.random([visible_means, hidden], _INITIAL_SCALE, rng)
 
     def _network(self, dtype: type) -> LayeredNetwork:
         means, n_visible = self._training["means"], self.n_features_in_
@@ -365,5 +364,5 @@ class BernoulliRBM2(BinaryModel):
             return ParallelTempering(clamped_gibbs, chains, n_sweeps, self._training)
         return PersistentChains(clamped_gibbs, self._persistent_chains(network, n_chains), n_sweeps)
 
-    def _prior(self, n_rows: int) -> Prior:
-        return Prior(l2=self.alpha / n_rows, sparsity=self.sparsity)
+    def _prior(self, network: LayeredNetwork, n_rows: int) -> Prior:
+        return Prior(l2=self._weight_decay(network, n_rows), sparsity=self.sparsity)

@@ -86,8 +86,7 @@ def annealed_log_partition(
     states = np.vstack([states[survivors], anchors[rng.choice(len(anchors), n_each)]])
     way_back = np.concatenate([np.ones(n_steps // 16), path[::-1]])
     losses = traverse_in_shards(network, states, chain_keys(rng, len(states)), way_back, team)
-    # Pooling the two groups would let the one in the lighter modes hide the other.
-    loss, reverse_stderr = min(_log_mean(group) for group in np.split(losses, 2))
+    loss, reverse_stderr = _log_mean(_telling_losses(*np.split(losses, 2)))
     reverse = log_base - loss
 
     value = forward
@@ -110,6 +109,18 @@ def converged_log_partition(
         # The error falls with the square root of the length.
         growth = np.clip(2 * (estimate.stderr / _TARGET_STDERR) ** 2, 2, 8)
         n_steps = longest if 2 * growth * n_steps > longest else int(growth * n_steps)
+
+
+def _telling_losses(of_survivors: Array, of_anchors: Array) -> Array:
+    """The reverse weights to average.
+
+    A chain from a heavy mode that annealing never finds has a far lower weight than the rest,
+    and a mean over all would hide it. If several anchors behave so, they alone count.
+    """
+    strays = of_anchors[of_anchors < of_survivors.mean() - 4 * of_survivors.std() - 1]
+    if len(strays) >= max(len(of_anchors) // 8, 2):
+        return strays
+    return np.concatenate([of_survivors, of_anchors])
 
 
 def _log_mean(log_weights: Array) -> tuple[float, float]:

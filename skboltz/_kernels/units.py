@@ -86,3 +86,17 @@ def flip_gains(field: Array, weights: Array, state: Array) -> Array:
                 flipped[0, j] = field[j] + change * weights[unit, j]
             gains[unit] += sign * softplus_sum(flipped)[0]
     return gains
+
+
+@kernel
+def binarise(chances: Array, keys: Array) -> Array:
+    """Draw 0 or 1 with each chance; NaN stays NaN."""
+    out = np.empty(chances.shape, np.float32)
+    for row in range(chances.shape[0]):
+        salt = advance(keys, row)
+        for unit in range(chances.shape[1]):
+            chance = chances[row, unit]
+            out[row, unit] = (
+                chance if np.isnan(chance) else np.float32(uniform(salt, unit) < chance)
+            )
+    return out

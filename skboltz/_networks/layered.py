@@ -108,7 +108,9 @@ class LayeredNetwork(Network):
                 if few_changes and fields[side] is not None:
                     field = affine(changes[other], outgoing[other], fields[side])
                 else:
-                    field = affine(states[:, sides[other]], outgoing[other], self.biases[sides[side]])
+                    field = affine(
+                        states[:, sides[other]], outgoing[other], self.biases[sides[side]]
+                    )
                 fields[side] = field
                 if base is not None:
                     field = temper(field, base[sides[side]], beta)

@@ -6,15 +6,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .._kernels.units import binarise
 from .._kernels.updates import ascend_centred
 from .._networks.base import Network
+from .._random import chain_keys
 from .._shards import Team, split
 from .._typing import Array
 from .optimizer import Optimizer
 from .rules import Gradient, Rule
 
 _CENTRING_RATE = 0.02
-_SPARSITY_STRENGTH = 1.0
+_SPARSITY_STRENGTH = 10.0
 _WEIGHTS_PER_SHARD = 250_000
 _HIDDEN_SHARE = 0.2
 
@@ -87,7 +89,12 @@ class BinaryLearner:
 
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
         network = self.network
-        gradient = self.rule.gradient(network, self.data.take(rows), rng, self.team)
+        visible = self.data.take(rows)
+        # Drawing from grey values gives the true gradient. Using them as they are smooths the
+        # weights, which makes better sparse features.
+        if self.prior.sparsity is None:
+            visible = binarise(visible, chain_keys(rng, len(rows)))
+        gradient = self.rule.gradient(network, visible, rng, self.team)
         network.means += _CENTRING_RATE * (gradient.activity - network.means)
         self._step_weights(gradient)
         if self.prior.sparsity is not None:
@@ -107,7 +114,14 @@ class BinaryLearner:
         def step_block(block: slice) -> Array:
             left = np.concatenate([gradient.left[:, block], [offsets[block], pull[block]]])
             row_shift, column_shift = ascend_centred(
-                network.weights, network.mirror, network.mask, block.start, left, right, square, *step
+                network.weights,
+                network.mirror,
+                network.mask,
+                block.start,
+                left,
+                right,
+                square,
+                *step,
             )
             # The biases take back what the step adds to the fields of units at their offsets.
             network.biases[block] -= row_shift

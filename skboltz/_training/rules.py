@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._inference.tempering import exchange
-from .._kernels.noise import uniforms
+from .._kernels.units import binarise
 from .._networks.base import Network
 from .._random import chain_keys
 from .._shards import Team, split
@@ -147,7 +147,7 @@ class ContrastiveDivergence(Rule):
 
         def reconstruct(rows: slice) -> None:
             self._clamped(network, *network.start(visible[rows]), keys[rows], statistics[rows])
-            states = (uniforms(keys[rows], network.n_units) < statistics[rows]).astype(np.float32)
+            states = binarise(statistics[rows], keys[rows])
             network.sweep(states, keys[rows], self._n_sweeps, statistics=statistics[n_rows:][rows])
 
         team.map(reconstruct, split(n_rows, _ROWS_PER_SHARD, network.weights.size))

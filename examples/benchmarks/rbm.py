@@ -1,0 +1,96 @@
+"""BernoulliRBM2 beside scikit-learn's BernoulliRBM."""
+
+import tracemalloc
+from functools import partial
+
+from common import (
+    BINARY_SETS,
+    binary_mnist,
+    binary_set,
+    grey_mnist,
+    likelihood_bracket,
+    race,
+    report,
+    run,
+    timed,
+)
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import BernoulliRBM
+from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_limits
+
+from skboltz import BernoulliRBM2
+
+
+def converted(peer):
+    weights = peer.components_, peer.intercept_visible_, peer.intercept_hidden_
+    return BernoulliRBM2.from_weights(*weights)
+
+
+def on_one_thread(function, *args):
+    with threadpool_limits(1):
+        return function(*args)
+
+
+def compare(label, ours, theirs, X):
+    mine, *peer = race(partial(ours, X), partial(theirs, X), partial(on_one_thread, theirs, X))
+    report(label, f"{mine:.3f} s against {min(peer):.3f} s: {min(peer) / mine:.1f}x")
+
+
+def speed(data):
+    """784 x 500 on binary MNIST; the peer gets the better of one and all BLAS threads."""
+    X, test = binary_mnist(data)
+    for batch_size in (10, 100):
+        options = {"n_iter": 1, "batch_size": batch_size, "random_state": 0}
+        model = BernoulliRBM2(500, n_gibbs_steps=1, **options).fit(X[:1000])
+        peer = BernoulliRBM(500, learning_rate=0.01, **options)
+        compare(f"epoch, batch {batch_size}", model.fit, peer.fit, X)
+    compare("transform", model.transform, peer.transform, X)
+    report("log-likelihood after that epoch", likelihood_bracket(model, test))
+    report("the same for the peer", likelihood_bracket(converted(peer), test))
+
+    tracemalloc.start()
+    model.fit(X)
+    peak, weights = tracemalloc.get_traced_memory()[1], model.components_.nbytes
+    tracemalloc.stop()
+    report("peak memory of fit", f"{peak / 1e6:.1f} MB, {peak / weights:.1f} times the weights")
+
+
+def likelihood(data):
+    """Defaults with 500 hidden units on binary MNIST."""
+    X, test = binary_mnist(data)
+    model, seconds = timed(BernoulliRBM2(500, random_state=0).fit, X)
+    report("fit", f"{seconds:.0f} s")
+    score, seconds = timed(model.score, test)
+    report("first score", f"{score:.2f} in {seconds:.1f} s")
+    report("with 100,000 AIS steps", likelihood_bracket(model, test, n_steps=100_000))
+
+
+def features(data):
+    """Test error of Pipeline([BernoulliRBM2, LogisticRegression]) on grey MNIST."""
+    X, test, y, labels = grey_mnist(data)
+    for options in ({"n_components": 500}, {"n_components": 1024, "sparsity": 0.05}):
+        rbm = BernoulliRBM2(random_state=0, **options)
+        pipeline, seconds = timed(make_pipeline(rbm, LogisticRegression(max_iter=1000)).fit, X, y)
+        report(str(options), f"{1 - pipeline.score(test, labels):.2%} after {seconds:.0f} s")
+
+
+def density(data):
+    """Test log-likelihood of the defaults with 100 hidden units."""
+    for name in BINARY_SETS:
+        X, test = binary_set(data, name)
+        model, seconds = timed(BernoulliRBM2(100, random_state=0).fit, X)
+        peer = converted(BernoulliRBM(100, random_state=0).fit(X))
+        report(name, f"{model.score(test):.2f} in {seconds:.1f} s; peer {peer.score(test):.2f}")
+
+
+def record(data):
+    """A long fit on binary MNIST."""
+    X, test = binary_mnist(data)
+    model = BernoulliRBM2(500, n_iter=200, n_gibbs_steps=10, random_state=0)
+    report("fit", f"{timed(model.fit, X)[1]:.0f} s")
+    report("with 100,000 AIS steps", likelihood_bracket(model, test, n_steps=100_000))
+
+
+if __name__ == "__main__":
+    run(__doc__, speed, likelihood, features, density, on_request=[record])

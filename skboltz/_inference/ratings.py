@@ -1,0 +1,105 @@
+"""Predictions from a ratings network, in blocks of bounded size."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._kernels.ratings import bucket, level_chances
+from .._networks.ratings import Ratings, RatingsNetwork
+from .._shards import Team, balanced_slices, split
+from .._typing import Array
+
+_RATINGS_PER_BLOCK = 50_000
+_CELLS_PER_BLOCK = 2**18
+
+
+def hidden_means(network: RatingsNetwork, ratings: Ratings, team: Team) -> Array:
+    """p(h = 1) for every row, shape (n_rows, n_hidden)."""
+    means = np.empty((ratings.n_rows, len(network.hidden_biases)), network.weights.dtype)
+
+    def infer(rows: slice) -> None:
+        means[rows] = network.infer(ratings.span(rows))
+
+    team.map(infer, balanced_slices(ratings.counts + 5, _RATINGS_PER_BLOCK))
+    return means
+
+
+def row_codes(network: RatingsNetwork, ratings: Ratings, team: Team) -> Array:
+    """What each row shows to the items, shape (n_rows, width)."""
+    return network.output_codes(hidden_means(network, ratings, team) - 0.5)
+
+
+def predict_pairs(
+    network: RatingsNetwork, codes: Array, rows: Array, items: Array, readout: Array, team: Team
+) -> Array:
+    """The chances of the levels times `readout`, for each (row of `codes`, item).
+
+    `readout` has one row per level: the levels' values give expected ratings, and the identity
+    matrix gives the distribution itself.
+    """
+    indptr, items, order = bucket(rows, len(codes), items.astype(np.uint32), np.arange(len(rows)))
+    out = np.empty((len(rows), *readout.shape[1:]))
+
+    def predict(block: slice) -> None:
+        bounds = indptr[block.start : block.stop + 1]
+        pairs = slice(bounds[0], bounds[-1])
+        chances = network.chances(bounds - bounds[0], items[pairs], codes[block])
+        out[order[pairs]] = chances.T @ readout
+
+    team.map(predict, balanced_slices(np.diff(indptr), _CELLS_PER_BLOCK // len(readout)))
+    return out
+
+
+def predict_all(network: RatingsNetwork, codes: Array, readout: Array, team: Team) -> Array:
+    """The same for every item of every row, shape (n_rows, n_items, ...)."""
+    n_items, basis = network.n_items, network.basis
+    slots = network.weights.reshape(n_items, network.n_slots, -1)[:, : basis.shape[1]]
+    out = np.empty((len(codes), n_items, *readout.shape[1:]), readout.dtype)
+
+    def predict(rows: slice) -> None:
+        products = codes[rows] @ slots.transpose(1, 2, 0)
+        items = np.tile(np.arange(n_items, dtype=np.uint32), products.shape[1])
+        chances = level_chances(
+            products.reshape(-1, len(items)), basis, network.level_biases, items
+        )
+        out[rows] = (chances.T @ readout).reshape(out[rows].shape)
+
+    team.map(predict, split(len(codes), 4 * _CELLS_PER_BLOCK // (n_items * len(readout))))
+    return out
+
+
+def leave_one_out(
+    network: RatingsNetwork, ratings: Ratings, measure: Callable[[Array, Array], Array], team: Team
+) -> Array:
+    """Each row's sum of `measure(chances, levels)`, predicting each rating from the row's others.
+
+    A rating's own weights are taken back out of the hidden input, so it cannot give itself away.
+    """
+    n_levels = len(network.level_biases)
+
+    def sum_block(rows: slice) -> Array:
+        block = ratings.span(rows)
+        whole = network.encode(block, np.ones(block.n_rows)).times(network.weights)
+        scales = network.input_scales(block.counts - 1)
+        is_known = block.levels < n_levels
+        owners, items, levels = (a[is_known] for a in (block.owners(), block.items, block.levels))
+        totals = np.zeros(block.n_rows)
+        for part in split(len(items), _CELLS_PER_BLOCK // len(network.hidden_biases)):
+            single = Ratings(np.arange(part.stop - part.start + 1), items[part], levels[part])
+            own = network.encode(single, np.full(single.n_rows, -1.0))
+            others = own.times(network.weights, whole[owners[part]])
+            others *= scales[owners[part], None]
+            codes = network.output_codes(network.hidden_means(others) - 0.5)
+            chances = network.chances(single.indptr, single.items, codes)
+            totals += np.bincount(owners[part], measure(chances, single.levels), block.n_rows)
+        return totals
+
+    return np.concatenate(team.map(sum_block, balanced_slices(ratings.counts + 1, 10_000)))
+
+
+def top_columns(scores: Array, n_top: int) -> Array:
+    """The columns of each row's highest scores, best first; the earlier column wins a tie."""
+    cutoffs = np.partition(scores, -n_top, axis=1)[:, -n_top, None]
+    rows, columns = np.divmod(np.flatnonzero(scores >= cutoffs), scores.shape[1])
+    ranked = columns[np.lexsort((-scores[rows, columns], rows))]
+    return ranked[np.searchsorted(rows, np.arange(len(scores)))[:, None] + np.arange(n_top)]

@@ -1,0 +1,140 @@
+"""Training on ratings: rows' shards compute the gradient, then items' shards apply it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .._kernels.ratings import bucket
+from .._networks.ratings import Ratings, RatingsNetwork, Selection
+from .._random import chain_keys
+from .._shards import Team, balanced_slices, split
+from .._typing import Array
+from .optimizer import Optimizer
+
+_RATINGS_PER_SHARD = 25_000
+_WEIGHTS_PER_SHARD = 2**17
+
+
+def count_batches(n_ratings: int, n_rows: int, n_items: int) -> int:
+    """Minibatches per epoch. A step moves every item's weights, so it needs many ratings."""
+    return min(max(n_ratings // (20 * max(n_items, 2000)), 12), n_rows)
+
+
+def count_epochs(n_ratings: int) -> int:
+    """Epochs in a fit. Large data has more steps in each, and needs fewer."""
+    return int(np.clip(60 * (1e6 / n_ratings) ** 0.4, 10, 60))
+
+
+class ShardGradient(NamedTuple):
+    """The gradient of one shard's summed objective."""
+
+    picks: Selection  # the weights' gradient is picks @ vectors, which never has to be formed whole
+    vectors: Array
+    dense: dict[str, Array]  # the gradients of the other parameters, by attribute name
+    loss: float
+    n_terms: int
+
+    @classmethod
+    def of(
+        cls,
+        n_rows: int,
+        terms: list[tuple[Selection, Array]],
+        dense: dict[str, Array],
+        loss: float,
+        n_terms: int,
+    ) -> "ShardGradient":
+        """From terms that each add `selection.T @ vectors` to the gradient of `n_rows` weights."""
+        selections, vectors = zip(*terms, strict=True)
+        counts = np.concatenate([s.indptr[1:] - s.indptr[:-1] for s in selections])
+        owners = np.repeat(np.arange(len(counts), dtype=np.uint32), counts)
+        indices = np.concatenate([s.indices for s in selections])
+        values = np.concatenate([s.values for s in selections])
+        picks = Selection(*bucket(indices, n_rows, owners, values))
+        return cls(picks, np.concatenate(vectors), dense, loss, n_terms)
+
+
+class RatingsRule(Protocol):
+    """A gradient as a pure function of its arguments, so that it can run anywhere."""
+
+    def __call__(
+        self, network: RatingsNetwork, ratings: Ratings, rows: Array, keys: Array, progress: float
+    ) -> ShardGradient:
+        """The gradient for these rows, each with its own random key."""
+
+    def summarise(self, mean_loss: float) -> float:
+        """The figure for `history_`."""
+
+
+@dataclass
+class RatingsLearner:
+    """Follows a rule's gradient under Gaussian priors, one per parameter name.
+
+    Priors are precisions per minibatch. The level biases are drawn towards `usual_biases`, the
+    other parameters towards zero.
+    """
+
+    network: RatingsNetwork
+    ratings: Ratings
+    rule: RatingsRule
+    state: dict[str, Any]
+    priors: dict[str, float]
+    usual_biases: Array
+    team: Team
+    validate: Callable[[RatingsNetwork], float] | None = None
+    _losses: list[tuple[float, int]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        network = self.network
+        self.optimizer = Optimizer(self.state, momentum=0.8, memory=0.99)
+        self.parameters = [network.weights, network.hidden_biases, network.level_biases]
+        self.parameters += [] if network.projection is None else [network.projection]
+        self._counts = self.ratings.counts
+        n_rows, width = network.weights.shape
+        self._blocks = split(n_rows, _WEIGHTS_PER_SHARD // width)
+        self._shard_size = max(_RATINGS_PER_SHARD, 2 * n_rows)
+
+    def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
+        keys = chain_keys(rng, len(rows))
+        shards = balanced_slices(self._counts[rows], self._shard_size)
+        gradients = self.team.map(
+            lambda s: self.rule(self.network, self.ratings, rows[s], keys[s], progress), shards
+        )
+        self._losses += [(gradient.loss, gradient.n_terms) for gradient in gradients]
+
+        tasks = [partial(self._step_others, gradients)]
+        tasks += [partial(self._step_weights, gradients, block) for block in self._blocks]
+        self.team.run(tasks, 100 * self.network.weights.size)
+
+    def _step_weights(self, gradients: list[ShardGradient], block: slice) -> None:
+        total = None
+        for (indptr, indices, values), vectors, *_ in gradients:
+            picks = Selection(indptr[block.start : block.stop + 1], indices, values)
+            total = picks.times(vectors, total)
+        self.optimizer.ascend(
+            f"weights{block.start}", self.network.weights[block], total, self.priors["weights"]
+        )
+
+    def _step_others(self, gradients: list[ShardGradient]) -> None:
+        for name in gradients[0].dense:
+            total = sum(gradient.dense[name] for gradient in gradients)
+            prior = self.priors.get(name, 0.0)
+            if name == "level_biases":
+                total += prior * self.usual_biases
+            self.optimizer.ascend(name, getattr(self.network, name), total, prior)
+        if (projection := self.network.projection) is not None:
+            # At a fixed size the projection can neither undo the weights' prior nor collapse.
+            projection *= np.sqrt(min(projection.shape)) / np.linalg.norm(projection)
+
+    def report(self) -> dict[str, Any]:
+        total, count = np.sum(self._losses, axis=0)
+        self._losses.clear()
+        losses = {"train_loss": self.rule.summarise(float(total / max(count, 1)))}
+        if self.validate is not None:
+            losses["validation_loss"] = self.validate(self.network)
+        return losses
+
+    def has_converged(self) -> bool:
+        return False

@@ -1,0 +1,527 @@
+"""The restricted Boltzmann machine for a matrix of ratings."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from . import _rating_matrix as matrix
+from ._base import TrainedModel, resolve
+from ._inference.ratings import hidden_means, leave_one_out, predict_all, predict_pairs, row_codes
+from ._networks.ratings import Ratings, RatingsNetwork
+from ._random import Purpose, stream
+from ._shards import Team
+from ._training.loop import Plan
+from ._training.rating_rules import ContrastiveDivergence, MultiPrediction
+from ._training.ratings import RatingsLearner, RatingsRule, count_batches, count_epochs
+from ._typing import Array, Matrix, Seed
+from ._validation import (
+    FLAG,
+    FRACTION,
+    NONE,
+    Allowed,
+    check_matrix,
+    check_positions,
+    check_shape,
+    float_type,
+    integer,
+    one_of,
+    sequence,
+)
+
+_MAX_DENSE_CELLS = 2**30
+_ALPHAS = {
+    ("multi_prediction", "ordinal"): 30.0,
+    ("multi_prediction", "softmax"): 20.0,
+    ("cd", "ordinal"): 15.0,
+    ("cd", "softmax"): 10.0,
+}
+_INPUT_SHARE = 0.3
+_DAMPING = 0.75
+_LEVEL_BIAS_PRIOR = 15.0
+
+
+class RatingsRBM(TrainedModel):
+    """Restricted Boltzmann machine for collaborative filtering.
+
+    Each row (user) has its own RBM over the columns (items) that it rated, and all share their
+    weights. For a table of (user, item, rating), use `RBMRecommender`. With ``B = basis_``, a
+    rating of level k for item i has the weights ``w_ik = sum_b B[k, b] * components_[i, b]``, and::
+
+        p(h_j = 1 | ratings) = sigmoid(c_j + scale * sum over rated items of w_ikj)
+        p(level k of item i | h) = softmax over k of (a_ki + w_ik . (h - 1/2))
+
+    Under "cd" the scale is 1. Under "multi_prediction" it is ``((n + 5) / 105) ** -0.75`` for a row
+    of n ratings, so that heavy users do not saturate the hidden units.
+
+    An unrated cell is absent from a sparse matrix, NaN in a dense matrix that has any NaN, and
+    otherwise 0, unless `levels` lists 0. Of repeated sparse entries the last counts.
+
+    Parameters
+    ----------
+    n_components : int, default=256
+        Number of hidden units.
+    algorithm : {"multi_prediction", "cd"}, default="multi_prediction"
+        Predict a random part of each row from the rest, or contrastive divergence as in 2007.
+    visible : {"ordinal", "softmax"}, default="ordinal"
+        One weight vector per item, multiplied by the standardised rating; or one per level.
+    conditional : bool, default=True
+        Let the hidden units also see which items are rated, through one more vector per item.
+    rank : int, default=None
+        Factor the weights: items get vectors of this length, which one shared matrix maps to the
+        hidden units.
+    levels : array-like, default=None
+        Every possible rating, at most 255. None takes those found in the first data; if they are
+        more, it makes 16 bins, and each rating counts as the mean of its bin.
+    learning_rate : float or "auto", default="auto"
+        Adam's step size at the schedule's peak. "auto" is about 0.005, or 0.01 for "cd", and
+        higher in short fits.
+    batch_size : int or "auto", default="auto"
+        Most rows in a minibatch. "auto" makes 12 batches an epoch, or more on large data.
+    n_iter : int or "auto", default="auto"
+        Epochs. "auto" is 60, and falls to 10 between one and a hundred million ratings.
+    n_gibbs_steps : int or "auto", default="auto"
+        For "cd": k rises from 1 to this over the fit. "auto" is 3.
+    alpha : float or "auto", default="auto"
+        Precision of a Gaussian prior on the weights. "auto" is 30 for ordinal and 20 for softmax
+        weights, and half that under "cd".
+    dropout : float, default=0.3
+        For "multi_prediction": the share of hidden units left out of each training pass.
+    shuffle : bool, default=True
+        Visit the rows in a new order in each epoch.
+    early_stopping : bool, default=False
+        Hold out ratings, stop when their RMSE stops falling, and restore the best weights.
+        `partial_fit` ignores it.
+    validation_fraction : float, default=0.1
+        The share of ratings to hold out.
+    n_iter_no_change : int or "auto", default="auto"
+        Epochs without a better validation loss before stopping. "auto" is a fifth of `n_iter`,
+        and at least 5.
+    warm_start : bool, default=False
+        Let `fit` go on from the fitted model, for `n_iter` more epochs.
+    n_jobs : int, default=None
+        Workers for the rows' gradient shards. None takes joblib's `parallel_config`, else as many
+        threads as BLAS would use. Results do not depend on it.
+    verbose : int, default=0
+        Show a progress bar.
+    random_state : int, Generator or RandomState, default=None
+        Seeds training.
+
+    Attributes
+    ----------
+    levels_ : ndarray of shape (n_levels,)
+        The possible ratings, ascending.
+    basis_ : ndarray of shape (n_levels + 1, n_vectors)
+        How much of each of an item's vectors a level switches on. The last row is a withheld
+        rating; in a conditional model the last column is the same for all.
+    components_ : ndarray of shape (n_features, n_vectors, n_components or rank)
+        The items' vectors.
+    projection_ : ndarray of shape (rank, n_components), or None
+        In a factored model, what the items' vectors are multiplied by.
+    intercept_visible_ : ndarray of shape (n_levels, n_features)
+        The biases a.
+    intercept_hidden_ : ndarray of shape (n_components,)
+        The biases c.
+    history_ : list of dict
+        Per epoch: ``epoch``, ``train_loss`` and, with early stopping, ``validation_loss``. Both
+        are RMSEs; the first is of the epoch's own masked predictions or reconstructions.
+    n_iter_ : int
+        Epochs trained so far.
+    n_features_in_ : int
+        Number of items.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had string column names.
+
+    References
+    ----------
+    Salakhutdinov, Mnih and Hinton (2007), Restricted Boltzmann machines for collaborative
+    filtering.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skboltz import RatingsRBM
+    >>> X = np.array([[5, 5, 1, 1], [1, 1, 5, 5]] * 200)
+    >>> rbm = RatingsRBM(8, random_state=0).fit(X)
+    >>> rbm.predict_ratings([[5, 0, 1, 0]]).round()
+    array([[5., 5., 1., 1.]])
+    """
+
+    _own_parameters: ClassVar = {
+        "algorithm": one_of("multi_prediction", "cd"),
+        "visible": one_of("ordinal", "softmax"),
+        "conditional": FLAG,
+        "rank": integer(1) | NONE,
+        "levels": sequence(
+            f"2 to {matrix.MAX_LEVELS} distinct numbers",
+            lambda levels: 2 <= len(set(levels)) == len(levels) <= matrix.MAX_LEVELS,
+        )
+        | NONE,
+        "dropout": Allowed("0", lambda value: np.array_equal(value, 0)) | FRACTION,
+    }
+    _structure = ("n_components", "algorithm", "visible", "conditional", "rank", "levels")
+
+    def __init__(
+        self,
+        n_components: int = 256,
+        *,
+        algorithm: str = "multi_prediction",
+        visible: str = "ordinal",
+        conditional: bool = True,
+        rank: int | None = None,
+        levels: Any = None,
+        learning_rate: float | str = "auto",
+        batch_size: int | str = "auto",
+        n_iter: int | str = "auto",
+        n_gibbs_steps: int | str = "auto",
+        alpha: float | str = "auto",
+        dropout: float = 0.3,
+        shuffle: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int | str = "auto",
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_components = n_components
+        self.algorithm = algorithm
+        self.visible = visible
+        self.conditional = conditional
+        self.rank = rank
+        self.levels = levels
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.n_iter = n_iter
+        self.n_gibbs_steps = n_gibbs_steps
+        self.alpha = alpha
+        self.dropout = dropout
+        self.shuffle = shuffle
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Matrix, y: object = None, *, withheld: Matrix = None) -> Self:
+        """Learn from a matrix of ratings.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_users, n_items)
+            The ratings.
+        y : None
+            Ignored.
+        withheld : {array-like, sparse matrix} of shape (n_users, n_items), default=None
+            Nonzero where an item is known to be rated but its rating is not given. Only a
+            conditional model uses it.
+
+        Returns
+        -------
+        self : object
+            The fitted model. After an error the model is as it was before the call; after Ctrl-C
+            it holds the weights reached so far.
+        """
+        return self._fit(X, streaming=False, withheld=withheld)
+
+    def partial_fit(self, X: Matrix, y: object = None, *, withheld: Matrix = None) -> Self:
+        """Make one pass of minibatches over more users.
+
+        Give `levels` unless the first chunk holds every possible rating.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_users, n_items)
+            The chunk.
+        y : None
+            Ignored.
+        withheld : {array-like, sparse matrix} of shape (n_users, n_items), default=None
+            As in `fit`.
+
+        Returns
+        -------
+        self : object
+            The updated model.
+        """
+        return self._fit(X, streaming=True, withheld=withheld)
+
+    def fit_transform(self, X: Matrix, y: object = None, *, withheld: Matrix = None) -> Array:
+        """`fit` and then `transform`, both with these arguments."""
+        return self.fit(X, withheld=withheld).transform(X, withheld=withheld)
+
+    def transform(self, X: Matrix, *, withheld: Matrix = None) -> Array:
+        """The hidden units' means, for users seen in `fit` or not.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_users, n_items)
+            Ratings. One that is not a level counts as the nearest level, unless `levels` was given.
+        withheld : {array-like, sparse matrix} of shape (n_users, n_items), default=None
+            As in `fit`.
+
+        Returns
+        -------
+        H : ndarray of shape (n_users, n_components)
+            Features between 0 and 1.
+        """
+        ratings, dtype = self._read(X, withheld)
+        with Team(self.n_jobs) as team:
+            return hidden_means(self._network(), ratings, team).astype(dtype, copy=False)
+
+    def predict_ratings(
+        self, X: Matrix, pairs: Any = None, *, withheld: Matrix = None, distribution: bool = False
+    ) -> Array:
+        """Expected ratings, or the distribution over levels.
+
+        A cell that is rated in X sees its own rating; `score` leaves it out instead.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_users, n_items)
+            What the users have rated.
+        pairs : array-like of shape (n_pairs, 2), default=None
+            The (row, column) positions to predict. None predicts every cell, up to 2**30 numbers.
+        withheld : {array-like, sparse matrix} of shape (n_users, n_items), default=None
+            As in `fit`.
+        distribution : bool, default=False
+            Return the chance of each of `levels_`, along one more axis.
+
+        Returns
+        -------
+        predictions : ndarray of shape (n_pairs,) or (n_users, n_items)
+            With a last axis of length n_levels if `distribution` is set.
+        """
+        FLAG.check("distribution", distribution)
+        (ratings, dtype), network = self._read(X, withheld), self._network()
+        readout = np.eye(len(self.levels_)) if distribution else self.levels_
+        shape = (ratings.n_rows, network.n_items)
+        if pairs is not None:
+            rows, items = check_positions("pairs", pairs, shape).T
+            needed, rows = np.unique(rows, return_inverse=True)
+            ratings = ratings.take(needed)
+        elif (size := math.prod(shape + readout.shape[1:])) > _MAX_DENSE_CELLS:
+            raise ValueError(
+                f"Predicting every cell takes {size:.2g} numbers, and the limit is "
+                f"{_MAX_DENSE_CELLS:.2g}. Pass `pairs`, or fewer rows at a time."
+            )
+        with Team(self.n_jobs) as team:
+            codes = row_codes(network, ratings, team)
+            if pairs is None:
+                return predict_all(network, codes, readout.astype(dtype), team)
+            return predict_pairs(network, codes, rows, items, readout, team).astype(dtype)
+
+    def score_samples(self, X: Matrix, *, withheld: Matrix = None) -> Array:
+        """For each user, the sum of log p(rating | that user's other ratings).
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_users, n_items)
+            Ratings.
+        withheld : {array-like, sparse matrix} of shape (n_users, n_items), default=None
+            As in `fit`.
+
+        Returns
+        -------
+        log_likelihood : ndarray of shape (n_users,)
+            In nats; 0 for a user without ratings.
+        """
+
+        def log_chance(chances: Array, levels: Array) -> Array:
+            return np.log(chances[levels, np.arange(len(levels))], dtype=float)
+
+        ratings, dtype = self._read(X, withheld)
+        return self._leave_one_out(ratings, log_chance).astype(dtype)
+
+    def score(self, X: Matrix, y: object = None, *, withheld: Matrix = None) -> float:
+        """Minus the RMSE of predicting each rating from that user's other ratings.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_users, n_items)
+            Ratings.
+        y : None
+            Ignored.
+        withheld : {array-like, sparse matrix} of shape (n_users, n_items), default=None
+            As in `fit`.
+
+        Returns
+        -------
+        score : float
+            Higher is better.
+        """
+
+        def squared_error(chances: Array, levels: Array) -> Array:
+            return (self.levels_ @ chances - self.levels_[levels]) ** 2
+
+        ratings, _ = self._read(X, withheld)
+        if not (n_known := np.count_nonzero(ratings.levels < len(self.levels_))):
+            raise ValueError("X has no ratings to score.")
+        return -math.sqrt(self._leave_one_out(ratings, squared_error).sum() / n_known)
+
+    def _leave_one_out(self, ratings: Ratings, measure: Callable[[Array, Array], Array]) -> Array:
+        with Team(self.n_jobs) as team:
+            return leave_one_out(self._network(), ratings, measure, team)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.intercept_hidden_)
+
+    def _read(
+        self, X: Matrix, withheld: Matrix, *, training: bool = False, reset: bool = False
+    ) -> tuple[Ratings, type]:
+        """X as levels, and the precision in which to answer. `reset` settles the levels."""
+        if reset:
+            matrix.refuse_long_table(X)
+        else:
+            check_is_fitted(self)
+        X = check_matrix(self, matrix.without_repeats(X), reset=reset)
+        if reset and self.levels is None:
+            indptr, items, values = matrix.rated_cells(X, matrix.zero_is_rating(X))
+            self.levels_, is_exact = matrix.find_levels(values, X.shape[0], matrix.MAX_LEVELS)
+            self._training["binned"] = not is_exact
+        else:
+            if reset:
+                self.levels_ = np.sort(np.array(self.levels, float))
+            indptr, items, values = matrix.rated_cells(X, 0 in self.levels_)
+        exact = (training and not self._training.get("binned")) or self.levels is not None
+        if not exact:
+            matrix.warn_if_off_scale(values, self.levels_[0], self.levels_[-1])
+        ratings = Ratings(indptr, items, matrix.nearest_levels(values, self.levels_, exact=exact))
+        if withheld is not None:
+            marked = matrix.add_withheld(ratings, withheld, X.shape[1], len(self.levels_))
+            ratings = marked if self.conditional else ratings
+        return ratings, float_type(X)
+
+    def _fit_levels(self, ratings: Ratings, levels: Array, n_items: int) -> Self:
+        """Fit a fresh estimator to ratings that are already checked and turned into levels."""
+        self.levels_, self.n_features_in_ = levels, n_items
+        if not self.conditional:
+            ratings = ratings.known(len(levels))
+        return self._fit(ratings, streaming=False, withheld=None)
+
+    def _prepare(
+        self, X: Matrix, team: Team, *, resume: bool, streaming: bool, **extra: Any
+    ) -> tuple[RatingsLearner, Array, Plan]:
+        state, ratings = self._training, X
+        if not isinstance(X, Ratings):
+            ratings, _ = self._read(X, extra["withheld"], training=True, reset=not resume)
+        validate = None
+        if self.early_stopping and not streaming:
+            ratings, validate = self._hold_out(ratings, team)
+        level_counts = matrix.count_levels(ratings, len(self.levels_))
+        if not level_counts.any():
+            raise ValueError("X has no ratings to learn from.")
+        rows, n_ratings = np.flatnonzero(ratings.counts), int(level_counts.sum())
+        state["n_ratings"] = n_ratings + (state.get("n_ratings", 0) if streaming else 0)
+        state["level_counts"] = level_counts + (state.get("level_counts", 1) if streaming else 1)
+        frequencies = state["level_counts"] / state["level_counts"].sum()
+        usual_biases = np.log(frequencies, dtype=np.float32)[:, None]
+
+        if resume:
+            network = self._network().copy()
+        else:
+            network = self._initial_network(frequencies, n_ratings / len(rows))
+        plan = self._plan(*self._automatic_plan(n_ratings, len(rows), streaming), streaming)
+        alpha = resolve(self.alpha, _ALPHAS[self.algorithm, self.visible])
+        precisions = {"weights": alpha, "level_biases": _LEVEL_BIAS_PRIOR}
+        batch_share = n_ratings / plan.n_batches / state["n_ratings"]
+        priors = {name: precision * batch_share for name, precision in precisions.items()}
+        rule = self._rule()
+        learner = RatingsLearner(
+            network, ratings, rule, state, priors, usual_biases, team, validate
+        )
+        return learner, rows, plan
+
+    def _automatic_plan(
+        self, n_ratings: int, n_rows: int, streaming: bool
+    ) -> tuple[int, int, float]:
+        """Minibatches per epoch, epochs and step size."""
+        if isinstance(self.batch_size, str):
+            n_batches = count_batches(n_ratings, n_rows, self.n_features_in_)
+            # A stream's chunk is itself a batch, unless it is large.
+            n_batches = min(n_batches, math.ceil(n_ratings / 5000)) if streaming else n_batches
+        else:
+            n_batches = math.ceil(n_rows / self.batch_size)
+        n_epochs = resolve(self.n_iter, count_epochs(n_ratings))
+        n_steps = 200 if streaming else max(n_epochs * n_batches, 50)
+        rate = (0.01 if self.algorithm == "cd" else 0.0055) * math.sqrt(720 / n_steps)
+        return n_batches, n_epochs, resolve(self.learning_rate, rate)
+
+    def _hold_out(
+        self, ratings: Ratings, team: Team
+    ) -> tuple[Ratings, Callable[[RatingsNetwork], float]]:
+        rng = stream(self._training["seed"], Purpose.HOLDOUT)
+        kept, held = matrix.hold_out(ratings, self.validation_fraction, len(self.levels_), rng)
+        rows, truth = held.owners(), self.levels_[held.levels]
+
+        def held_out_rmse(network: RatingsNetwork) -> float:
+            codes = row_codes(network, kept, team)
+            errors = predict_pairs(network, codes, rows, held.items, self.levels_, team) - truth
+            return math.sqrt(np.mean(errors**2))
+
+        return kept, held_out_rmse
+
+    def _initial_network(self, frequencies: Array, ratings_per_row: float) -> RatingsNetwork:
+        n_levels = len(self.levels_)
+        if self.visible == "ordinal":
+            basis = matrix.standard_scores(self.levels_, frequencies)[:, None]
+        else:
+            basis = np.eye(n_levels)
+        inputs = np.vstack([basis, np.zeros(basis.shape[1])])
+        if self.conditional:
+            # That an item is rated says little where nearly all are.
+            rarity = max(1 - ratings_per_row / self.n_features_in_, 0.1)
+            gain = rarity * (1.0 if self.algorithm == "cd" else 2.5)
+            inputs = np.column_stack([inputs, np.full(n_levels + 1, gain)])
+        biases = np.repeat(np.log(frequencies)[:, None], self.n_features_in_, axis=1)
+        damping = 0.0 if self.algorithm == "cd" else _DAMPING
+        self._training["damping"] = damping
+        rng = stream(self._training["seed"], Purpose.START)
+        return RatingsNetwork.random(inputs, biases, self.n_components, self.rank, damping, rng)
+
+    def _rule(self) -> RatingsRule:
+        values = (self.levels_ - self.levels_.mean()).astype(np.float32)
+        if self.algorithm == "cd":
+            return ContrastiveDivergence(values, resolve(self.n_gibbs_steps, 3))
+        return MultiPrediction(values, _INPUT_SHARE, self.dropout)
+
+    def _conclude(self, learner: RatingsLearner) -> None:
+        network = learner.network
+        self.components_ = network.weights.reshape(network.n_items, network.n_slots, -1)
+        self.projection_, self.basis_ = network.projection, network.inputs
+        self.intercept_visible_ = network.level_biases
+        self.intercept_hidden_ = network.hidden_biases
+
+    def _network(self) -> RatingsNetwork:
+        """The network that the fitted attributes describe; it shares their memory."""
+        n_levels, n_items, n_hidden = len(self.levels_), self.n_features_in_, self._n_features_out
+        n_slots, projection = np.shape(self.basis_)[-1], self.projection_
+        if projection is not None:
+            # In float64, BLAS's rounding cannot make a row's result depend on the other rows.
+            projection = check_shape("projection_", projection, (len(projection), n_hidden))
+            projection = projection.astype(float)
+        width = n_hidden if projection is None else len(projection)
+        shapes = {
+            "components_": (n_items, n_slots, width),
+            "intercept_hidden_": (n_hidden,),
+            "intercept_visible_": (n_levels, n_items),
+            "basis_": (n_levels + 1, n_slots),
+        }
+        weights, *others = (
+            np.ascontiguousarray(check_shape(name, getattr(self, name), shape), np.float32)
+            for name, shape in shapes.items()
+        )
+        hidden_biases, level_biases, inputs = others
+        return RatingsNetwork(
+            weights.reshape(-1, width),
+            projection,
+            hidden_biases,
+            level_biases,
+            inputs,
+            self._training["damping"],
+        )

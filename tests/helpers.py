@@ -1,0 +1,27 @@
+"""Small models and data sets."""
+
+import numpy as np
+
+from skboltz import BernoulliRBM2
+
+
+def random_rbm(n_visible=5, n_hidden=3, scale=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    shapes = [(n_hidden, n_visible), n_visible, n_hidden]
+    return BernoulliRBM2.from_weights(*(rng.normal(0, scale, shape) for shape in shapes))
+
+
+def coin_flips(n_rows, n_columns, chance=0.5, seed=0):
+    return (np.random.default_rng(seed).random((n_rows, n_columns)) < chance).astype(float)
+
+
+def with_gaps(X, share=0.3, seed=1):
+    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
+
+
+def tastes(n_users=200, n_items=40, density=0.4, seed=0):
+    """1-5 ratings of low rank, with 0 for unrated."""
+    rng = np.random.default_rng(seed)
+    liking = rng.normal(size=(n_users, 2)) @ rng.normal(size=(2, n_items))
+    stars = np.clip(np.round(3 + 0.8 * liking + rng.normal(0, 0.4, liking.shape)), 1, 5)
+    return stars * (rng.random(stars.shape) < density)

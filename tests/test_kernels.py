@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
+from scipy.special import expit
+
+from skboltz._kernels.noise import uniforms
+from skboltz._kernels.products import affine, transpose_rows
+from skboltz._kernels.units import activate, softplus_sum
+from skboltz._training.optimizer import Optimizer
+
+DTYPES = st.sampled_from([np.float32, np.float64])
+
+
+@given(
+    st.integers(1, 20),
+    st.integers(1, 300),
+    st.integers(1, 200),
+    st.floats(0, 1),
+    DTYPES,
+    st.booleans(),
+)
+def test_affine_is_a_matrix_product(n_rows, n_inputs, n_outputs, density, dtype, bias_per_row):
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=(n_rows, n_inputs)) * (rng.random((n_rows, n_inputs)) < density**3)
+    weights = rng.normal(size=(n_inputs, n_outputs)).astype(dtype)
+    bias = rng.normal(size=(n_rows, n_outputs) if bias_per_row else n_outputs).astype(dtype)
+    for container in (np.array, np.asfortranarray, sparse.csr_array):
+        result = affine(container(states.astype(dtype)), weights, bias)
+        assert result.dtype == dtype
+        assert_allclose(result, states @ weights + bias, atol=2000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sigmoid_and_softplus_are_accurate_over_the_whole_line(dtype):
+    field = np.r_[np.linspace(-35, 35, 2996), -1e30, -1e3, 1e3, 1e30].astype(dtype).reshape(2, -1)
+    exact, precision = field.astype(float), 30 * np.finfo(dtype).eps
+    assert_allclose(softplus_sum(field), np.logaddexp(0, exact).sum(axis=1), rtol=precision)
+    activate(field)
+    assert_allclose(field, expit(exact), rtol=precision, atol=1e-17)
+
+
+def test_transposing_some_rows(rng):
+    matrix, out = rng.random((30, 7)), np.zeros((7, 30))
+    transpose_rows(matrix, 3, 24, out)
+    assert_array_equal(out, np.where(np.isin(np.arange(30), range(3, 24)), matrix.T, 0))
+
+
+def test_noise_is_uniform_and_independent_across_positions_steps_and_streams():
+    keys = np.arange(1000, dtype=np.uint64)  # the most alike that keys can be
+    first, second = uniforms(keys, 1000), uniforms(keys, 1000)
+    assert 0 < first.min() < first.max() < 1
+    assert stats.kstest(first.ravel(), "uniform").pvalue > 1e-3
+    neighbours = [(first, second), (first[:-1], first[1:])]
+    neighbours += [(first[:, :-lag], first[:, lag:]) for lag in (1, 2, 16, 256)]
+    for a, b in neighbours:
+        counts = np.histogram2d(a.ravel(), b.ravel(), 32, [[0, 1], [0, 1]])[0]
+        assert stats.chisquare(counts.ravel()).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("momentum", [0.0, 0.8])
+def test_optimizer_is_adam(rng, momentum):
+    optimizer = Optimizer({}, momentum, memory=0.99)
+    values = rng.normal(size=50).astype(np.float32)
+    expected, mean, square = values.astype(float), 0, 0
+    for step in range(1, 6):
+        gradient = rng.normal(size=50)
+        optimizer.begin_step(0.1)
+        optimizer.ascend("values", values, gradient.astype(np.float32), l2=0.3)
+        slope = gradient - 0.3 * expected
+        mean, square = momentum * mean + (1 - momentum) * slope, 0.99 * square + 0.01 * slope**2
+        expected += 0.1 * mean / (1 - momentum**step) / np.sqrt(square / (1 - 0.99**step))
+    assert_allclose(values, expected, atol=1e-4)

@@ -1,0 +1,64 @@
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from joblib import parallel_config
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from skboltz._shards import Team, split
+
+
+@pytest.fixture(autouse=True)
+def hire_at_once(monkeypatch):
+    monkeypatch.setattr("skboltz._shards._HIRING_DELAY", -1)
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+@given(st.integers(0, 1000), st.integers(0, 100))
+def test_shards_cover_each_item_once(n_items, size):
+    shards = [range(n_items)[shard] for shard in split(n_items, size)]
+    assert [item for shard in shards for item in shard] == list(range(n_items))
+    assert max(map(len, shards)) <= max(size, 1)
+
+
+@pytest.mark.parametrize(("n_jobs", "configured"), [(3, 1), (None, 3)])
+def test_shards_run_at_once_and_return_in_order(n_jobs, configured):
+    meeting = threading.Barrier(3, timeout=30)
+
+    def meet(shard):
+        meeting.wait()
+        return shard
+
+    with parallel_config(n_jobs=configured), Team(n_jobs) as team:
+        assert team.map(meet, range(9)) == list(range(9))
+
+
+def test_the_default_respects_a_limit_on_blas():
+    before = threading.active_count()
+    with threadpool_limits(1), Team(None) as team:
+        assert set(team.map(lambda _: threading.active_count(), range(9))) == {before}
+
+
+def test_an_error_on_a_helper_reaches_the_caller():
+    meeting = threading.Barrier(2, timeout=30)
+
+    def fail_on_the_helper(_):
+        meeting.wait()
+        if threading.current_thread() is not threading.main_thread():
+            raise IndexError("from the shard")
+
+    with pytest.raises(IndexError, match="from the shard"), Team(2) as team:
+        team.map(fail_on_the_helper, range(2))
+
+
+def test_blas_is_restored_after_overlapping_teams():
+    before = blas_threads()
+    first, second = Team(1).__enter__(), Team(1).__enter__()
+    first.__exit__()
+    assert blas_threads() <= {1}
+    second.__exit__()
+    assert blas_threads() == before
