@@ -6,7 +6,7 @@ from copy import copy, deepcopy
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils import Tags
 
 from ._random import as_seed
@@ -30,6 +30,32 @@ class Estimator(BaseEstimator):
     """Checked parameters, all-or-nothing fitting, and a versioned pickle of plain data."""
 
     _own_parameters: ClassVar[Mapping[str, Allowed]] = {}
+    # For parameters that hold an estimator: the class that None stands for.
+    _default_parts: ClassVar[Mapping[str, type]] = {}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Those of an inner estimator can be set while it is still None.
+
+        Parameters
+        ----------
+        **params : dict
+            Estimator parameters.
+
+        Returns
+        -------
+        self : object
+            This estimator.
+        """
+        for name, default in self._default_parts.items():
+            is_addressed = any(key.startswith(f"{name}__") for key in params)
+            if is_addressed and params.get(name, getattr(self, name)) is None:
+                params[name] = default()
+        return super().set_params(**params)
+
+    def _part(self, name: str) -> Any:
+        """An unfitted copy of an inner estimator, with checked parameters."""
+        part = getattr(self, name)
+        return (self._default_parts[name]() if part is None else clone(part))._draft()
 
     def _draft(self) -> Self:
         """A stand-in to fit, so that an error leaves this estimator as it was."""
@@ -129,7 +155,11 @@ class TrainedModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
         return Plan(n_epochs, n_batches, step_size, self.shuffle, patience=patience)
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
+        return declare_matrix_input(super().__sklearn_tags__())
+
+
+def declare_matrix_input(tags: Tags) -> Tags:
+    """Tag a transformer as taking sparse input and NaN, and as keeping float32."""
+    tags.input_tags.sparse = tags.input_tags.allow_nan = True
+    tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+    return tags

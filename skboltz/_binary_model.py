@@ -20,10 +20,12 @@ from ._inference.sampling import sample_visible
 from ._networks.base import Network
 from ._random import Purpose, as_seed, chain_keys, stream
 from ._scaling import UnitRows, to_input_scale
-from ._shards import Team, split
+from ._shards import Team, checkpoint, split
 from ._typing import Array, Matrix, Seed
-from ._validation import NONE, check_arguments, check_matrix, float_type, integer, one_of
+from ._validation import NONE, Allowed, check_arguments, check_matrix, float_type, integer, one_of
+from .optimize import Energy
 
+COMPLETION_METHODS = one_of("mean", "sample", "mode")
 # Rows per block are limited by count, to stay in the cache, and by cells, for very wide data.
 _ROWS_PER_BLOCK, _CELLS_PER_BLOCK = 256, 2**21
 
@@ -178,7 +180,14 @@ class BinaryModel(BinaryTraining):
             samples = sample_visible(self._network(np.float32), n_samples, n_steps, rng, team)
         return to_input_scale(samples.astype(self._training["dtype"]), self.input_range_)
 
-    def complete(self, X: Matrix, *, method: str = "mean", random_state: Seed = None) -> Matrix:
+    def complete(
+        self,
+        X: Matrix,
+        *,
+        method: str = "mean",
+        minimizer: Callable[..., Any] | None = None,
+        random_state: Seed = None,
+    ) -> Matrix:
         """Fill the NaN cells of each row, given its other cells.
 
         Parameters
@@ -188,6 +197,10 @@ class BinaryModel(BinaryTraining):
         method : {"mean", "sample", "mode"}, default="mean"
             Each cell's posterior mean, a joint draw of the row's missing cells, or their most
             probable values. Exact for rows with few gaps. "mean" and "mode" are deterministic.
+        minimizer : callable, default=None
+            For "mode": `skboltz.optimize.anneal` or `evolve`, or a `functools.partial` of one with
+            its own schedule. It minimises the energy over each row's missing and hidden units
+            together. None anneals briefly and compares completions with hidden units summed out.
         random_state : int, Generator or RandomState, default=None
             For "sample". None continues the model's own stream.
 
@@ -196,7 +209,10 @@ class BinaryModel(BinaryTraining):
         X_completed : {ndarray, sparse matrix} of shape (n_samples, n_features)
             A copy of X, sparse if X is, with the gaps filled on the input's scale.
         """
-        check_arguments({"method": one_of("mean", "sample", "mode")}, method=method)
+        COMPLETION_METHODS.check("method", method)
+        (Allowed("a function, such as optimize.anneal", callable) | NONE).check(
+            "minimizer", minimizer
+        )
         X = self._check(X)
         seed = self._draw_seed(random_state) if method == "sample" else self._training["seed"]
 
@@ -206,11 +222,24 @@ class BinaryModel(BinaryTraining):
             if method == "sample":
                 rng = stream(seed, Purpose.DRAW, rows.start)
                 return posterior.posterior_sample(network, visible, rng)
+            if minimizer is not None:
+                return _minimise_rows(Energy(*network.quadratic_form()), visible, minimizer, seed)
             key = chain_keys(stream(seed, Purpose.DRAW), 1)
             return posterior.posterior_mode(network, visible, key)
 
         dtype = float_type(X) if method == "mean" else np.float32
         return self._fill_gaps(X, fill, self._network(dtype))
+
+    def to_energy(self) -> Energy:
+        """The model as an energy to minimise, with ``log p(s) = -E(s) - log Z``.
+
+        Returns
+        -------
+        energy : skboltz.optimize.Energy
+            Over the visible units, and then the hidden units from the lowest layer up.
+        """
+        check_is_fitted(self)
+        return Energy(*self._network(np.float64).quadratic_form())
 
     def _fill_gaps(
         self, X: Matrix, fill: Callable[[Network, Array, slice], Array], network: Network
@@ -277,6 +306,18 @@ class BinaryModel(BinaryTraining):
 
         self._for_blocks(X, network, work)
         return out
+
+
+def _minimise_rows(
+    energy: Energy, visible: Array, minimizer: Callable[..., Any], seed: int
+) -> Array:
+    """The lowest state that `minimizer` finds for each row, with its known cells rounded."""
+    clamps = np.full((len(visible), energy.n_units), np.nan)
+    clamps[:, : visible.shape[1]] = visible.round()
+    for row in clamps:
+        checkpoint()
+        row[:] = minimizer(energy, clamp=row, random_state=seed % 2**32).states[0]
+    return clamps
 
 
 def _fingerprint(network: Network) -> int:

@@ -21,12 +21,14 @@ from ._shards import Team, split
 from ._training.binary import BinaryLearner, CompletionProbe, Prior
 from ._training.loop import Plan
 from ._training.optimizer import Optimizer
-from ._training.rules import Rule
+from ._training.rules import ClampedPhase, ParallelTempering, PersistentChains, Rule
 from ._typing import Array, Matrix
 from ._validation import check_matrix, float_type
 
 _BATCH_SIZE = 100
 _MOST_EPOCHS = 1000
+# A handful of rows is a list of patterns to store, not a sample to generalise from.
+_FEWEST_ROWS_FOR_PRIOR = 300
 _RATE = 0.01
 _N_ANCHORS, _ANCHOR_SWEEPS = 32, 25
 _ROWS_FOR_MEANS = 5000
@@ -35,10 +37,13 @@ _ROWS_FOR_MEANS = 5000
 class BinaryTraining(TrainedModel):
     """`fit` and `partial_fit` for a model that supplies a network and a gradient rule."""
 
+    algorithm: str
     alpha: float | str
     centering: bool
     input_range: tuple[float, float] | str
     n_chains: int | str
+    n_gibbs_steps: int | str
+    n_temperatures: int
     validation_fraction: float
 
     input_range_: Array
@@ -58,12 +63,18 @@ class BinaryTraining(TrainedModel):
         """Set the fitted weights."""
 
     @abstractmethod
-    def _rule(self, network: Network, batch_size: int) -> Rule:
+    def _rule(self, network: Network) -> Rule:
         """The gradient rule that the parameters ask for."""
 
     @abstractmethod
     def _prior(self, network: Network, n_rows: int) -> Prior:
         """The penalties for this much data."""
+
+    def _check_size(self, n_visible: int) -> None:
+        """Refuse, before any work, a model that cannot be built for this many columns."""
+
+    def _warm_up(self, learner: BinaryLearner, rows: Array, plan: Plan) -> None:
+        """Improve a new network before the epoch loop takes it."""
 
     def fit(self, X: Matrix, y: object = None) -> Self:
         """Learn the distribution of the rows of X.
@@ -108,6 +119,7 @@ class BinaryTraining(TrainedModel):
     ) -> tuple[BinaryLearner, Array, Plan]:
         state = self._training
         X = check_matrix(self, X, reset=not resume)
+        self._check_size(X.shape[1])
         state.setdefault("dtype", np.dtype(float_type(X)).name)
         self._fit_range(survey(X, team), resume)
         data = UnitRows(X, self.input_range_, np.float32)
@@ -115,12 +127,16 @@ class BinaryTraining(TrainedModel):
         state["n_rows"] = len(rows) + (state.get("n_rows", 0) if streaming else 0)
 
         network = self._starting_network(data, rows, resume, streaming)
-        plan = self._plan(*self._automatic_plan(len(rows), streaming), streaming)
-        rule = self._rule(network, -(-len(rows) // plan.n_batches))
+        plan = self._plan(*self._automatic_plan(len(rows), network.n_units, streaming), streaming)
+        rule = self._rule(network)
         prior = self._prior(network, state["n_rows"])
         learner = BinaryLearner(
             network, data, rule, Optimizer(state), prior, self.centering, probes, team
         )
+        if plan.n_batches == 1 and not streaming:
+            learner.fewest_rows = min(resolve(self.batch_size, _BATCH_SIZE), _BATCH_SIZE) // 2
+        if not resume:
+            self._warm_up(learner, rows, plan)
         return learner, rows, plan
 
     def _starting_network(
@@ -158,16 +174,18 @@ class BinaryTraining(TrainedModel):
         variance, spread = float(np.mean(means * (1 - means))), 1 + math.sqrt(len(means) / n_rows)
         # A unit with more inputs needs smaller weights on each.
         alpha = min(len(means) / 25, 12)
-        return min(alpha / n_rows, 0.03 * variance * spread**2)
+        return min(alpha / max(n_rows, _FEWEST_ROWS_FOR_PRIOR), 0.03 * variance * spread**2)
 
-    def _automatic_plan(self, n_rows: int, streaming: bool) -> tuple[int, int, float]:
+    def _automatic_plan(self, n_rows: int, n_units: int, streaming: bool) -> tuple[int, int, float]:
         """Minibatches per epoch, epochs and step size."""
         n_batches = -(-n_rows // resolve(self.batch_size, _BATCH_SIZE))
         # What a model needs is a number of rows seen, however few distinct ones there are.
         n_seen = _BATCH_SIZE * max(5000, 80 * math.sqrt(n_rows))
         n_epochs = resolve(self.n_iter, min(math.ceil(n_seen / n_rows), _MOST_EPOCHS))
-        n_full_steps = 1000 if streaming else max(n_epochs * n_batches, 1)
-        rate = resolve(self.learning_rate, _RATE * min((5000 / n_full_steps) ** 0.3, 1))
+        # Long fits can afford shorter steps; small networks need larger weights, and so longer ones.
+        length = 1 if streaming else max(n_epochs * n_batches / 5000, 1)
+        smallness = min(max(math.sqrt(250 / n_units), 1), 6)
+        rate = resolve(self.learning_rate, _RATE * smallness / length**0.3)
         # Small batches give noisier steps and more of them, so the same rate takes shorter ones.
         batch_size = n_rows / n_batches if streaming else resolve(self.batch_size, _BATCH_SIZE)
         return n_batches, n_epochs, rate * math.sqrt(min(batch_size / _BATCH_SIZE, 1))
@@ -199,6 +217,21 @@ class BinaryTraining(TrainedModel):
         n_watched = min(len(rows), max(len(rows) // 50, 10), 500)
         watched = rng.choice(rows, n_watched, replace=False)
         return rows, {"train_loss": CompletionProbe(data, watched, seed), **probes}
+
+    def _n_chains(self, most: int = _BATCH_SIZE) -> int:
+        return resolve(self.n_chains, min(max(resolve(self.batch_size, most), 10), most))
+
+    def _persistent_rule(self, network: Network, clamped: ClampedPhase, n_sweeps: int) -> Rule:
+        """Plain or tempered persistent chains; `n_sweeps` is the automatic number for plain ones."""
+        # Narrower data has low barriers between its modes. On wider data, ten rungs cannot melt them.
+        pays = 20 < network.n_visible <= 150 and self.n_iter == self.n_gibbs_steps == "auto"
+        if self.algorithm == "pt" or (self.algorithm == "auto" and pays):
+            ladders = self._persistent_chains(network, self._n_chains(50), self.n_temperatures)
+            return ParallelTempering(
+                clamped, ladders, resolve(self.n_gibbs_steps, 1), self._training
+            )
+        chains = self._persistent_chains(network, self._n_chains())
+        return PersistentChains(clamped, chains, resolve(self.n_gibbs_steps, n_sweeps))
 
     def _persistent_chains(self, network: Network, *shape: int) -> Array:
         """The stored chains, or new ones near the units' means if there are none of this shape."""

@@ -1,16 +1,15 @@
-"""Cutting work into shards, and running them on joblib's threads.
+"""Cutting work into shards, and running them through joblib.
 
 Shard boundaries depend on the work alone and results come back in order, so nothing that is
 computed depends on `n_jobs`.
 """
 
 import operator
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property, partial
 from itertools import pairwise
 from queue import SimpleQueue
 from time import perf_counter
@@ -19,8 +18,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
-from threadpoolctl import ThreadpoolController
 
+from ._blas import single_threaded_blas
+from ._cluster import Cluster
 from ._typing import Array
 
 Shard = TypeVar("Shard")
@@ -30,6 +30,7 @@ Result = TypeVar("Result")
 _SMALLEST_SHARD = 4_000_000
 # Starting and stopping joblib costs about this many seconds, so shorter calls do without it.
 _HIRING_DELAY = 0.01
+_helping = threading.local()
 
 
 def even_slices(n_items: int, n_slices: int) -> Iterator[slice]:
@@ -69,7 +70,7 @@ class Team:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        self._blas_threads = self._cleanup.enter_context(_BLAS.single_threaded())
+        self._blas_threads = self._cleanup.enter_context(single_threaded_blas())
         self._started = perf_counter()
         return self
 
@@ -84,6 +85,22 @@ class Team:
                 return results + self._share(_Job(function, shards[position:]))
             results.append(function(shard))
         return results
+
+    def map_anywhere(
+        self, function: Callable[..., Result], shards: Sequence[Shard], lasting: Any, current: Any
+    ) -> list[Result]:
+        """`function(lasting, current, shard)` for each shard, on other processes if joblib is so set.
+
+        `function` must be pure and picklable. Workers receive `lasting` once and `current` each time.
+        """
+        if self._cluster is None:
+            return self.map(partial(function, lasting, current), shards)
+        return self._cluster.map(function, shards, lasting, current)
+
+    @cached_property
+    def _cluster(self) -> Cluster | None:
+        cluster = Cluster.configured(self._n_jobs)
+        return cluster and self._cleanup.enter_context(closing(cluster))
 
     def run(self, tasks: Sequence[Callable[[], None]], work: float) -> None:
         """Call tasks of different kinds, sharing them if `work` multiply-adds make that pay."""
@@ -122,7 +139,14 @@ class Team:
 
     def _help(self) -> None:
         while job := self._jobs.get():
+            _helping.job = job
             job.work()
+
+
+def checkpoint() -> None:
+    """Call this in long shards: it ends a helper's work once the caller has given up."""
+    if hasattr(_helping, "job") and _helping.job.is_abandoned:
+        raise InterruptedError
 
 
 class _Job:
@@ -130,6 +154,7 @@ class _Job:
 
     def __init__(self, function: Callable[[Any], Any], shards: Sequence[Any]) -> None:
         self.n_shards = len(shards)
+        self.is_abandoned = False
         self._function = function
         self._unclaimed = deque(enumerate(shards))
         self._results: list[Any] = [None] * len(shards)
@@ -155,48 +180,5 @@ class _Job:
                     raise error
         finally:
             self._unclaimed.clear()
+            self.is_abandoned = True
         return self._results
-
-
-@cache
-def _blas_libraries() -> list[Any]:
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
-
-
-class _BlasLimit:
-    """Keeps BLAS on one thread while any team works. The setting is global, so users are counted."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._n_users = 0
-        self._original: list[int] = []
-
-    @contextmanager
-    def single_threaded(self) -> Iterator[int]:
-        """Yields the number of threads that BLAS had."""
-        with self._lock:
-            if not self._n_users:
-                self._original = [library.num_threads for library in _blas_libraries()]
-                self._set([1] * len(self._original))
-            self._n_users += 1
-        try:
-            yield min(self._original, default=1)
-        finally:
-            with self._lock:
-                self._n_users -= 1
-                if not self._n_users:
-                    self._set(self._original)
-
-    def renew_lock(self) -> None:
-        """A fork may copy the lock while another thread holds it."""
-        self._lock = threading.Lock()
-
-    @staticmethod
-    def _set(counts: list[int]) -> None:
-        for library, count in zip(_blas_libraries(), counts, strict=True):
-            library.set_num_threads(count)
-
-
-_BLAS = _BlasLimit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_BLAS.renew_lock)

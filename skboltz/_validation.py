@@ -1,7 +1,8 @@
 """Checks on what users pass in. Kernels check nothing, so everything goes through here first."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -71,6 +72,7 @@ FLAG = instance("True or False", bool, np.bool_)
 POSITIVE = Allowed("a number > 0", lambda v: _is_number(v) and v > 0)
 NON_NEGATIVE = Allowed("a number >= 0", lambda v: _is_number(v) and v >= 0)
 FRACTION = Allowed("a number strictly between 0 and 1", lambda v: _is_number(v) and 0 < v < 1)
+PROBABILITY = Allowed("a number from 0 to 1", lambda v: _is_number(v) and 0 <= v <= 1)
 _INTERVAL = sequence("(low, high) with low < high", lambda v: len(v) == 2 and v[0] < v[1])
 _GENERATOR = instance("a NumPy random generator", np.random.RandomState, np.random.Generator)
 
@@ -90,6 +92,7 @@ _SHARED = {
     "n_jobs": Allowed("a nonzero integer", lambda v: _is_number(v, Integral) and v != 0) | NONE,
     "n_samples": integer(1),
     "n_steps": integer(1),
+    "n_temperatures": integer(2),
     "random_state": integer(0) | _GENERATOR | NONE,
     "shuffle": FLAG,
     "sparsity": FRACTION | NONE,
@@ -106,17 +109,27 @@ def check_arguments(own: Mapping[str, Allowed] | None = None, /, **arguments: An
         rules[name].check(name, value)
 
 
+@contextmanager
+def refusing_text(name: str) -> Iterator[None]:
+    """Add the argument's name and a way out to NumPy's and scikit-learn's complaints about text."""
+    try:
+        yield
+    except ValueError as error:
+        if "string" not in str(error):
+            raise
+        raise ValueError(
+            f"{name} holds text where numbers are needed ({error}). Encode or drop that column, "
+            "and write a missing value as NaN."
+        ) from error
+
+
 def check_matrix(estimator: BaseEstimator, X: Matrix, *, reset: bool) -> Matrix:
     """X as a numeric array or canonical CSR matrix, copied only if it must be. NaN may remain."""
-    X = validate_data(
-        estimator,
-        check_structure(X, "X"),
-        reset=reset,
-        accept_sparse="csr",
-        ensure_all_finite=False,
-    )
-    if X.dtype.kind not in "biuf":
-        X = check_array(X, dtype=np.float64, ensure_all_finite=False)
+    X = check_structure(X, "X")
+    with refusing_text("X"):
+        X = validate_data(estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        if X.dtype.kind not in "biuf":
+            X = check_array(X, dtype=np.float64, ensure_all_finite=False)
     if sparse.issparse(X) and not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
@@ -147,6 +160,40 @@ def check_shape(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     if values.shape != shape:
         raise ValueError(f"{name} must have shape {shape} to fit this model; got {values.shape}.")
     return values
+
+
+def check_numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:
+    """A float64 array of this shape with finite values."""
+    values = np.asarray(values)
+    if values.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}; got {values.shape}.")
+    if values.dtype.kind not in "biufO" or not np.isfinite(values := values.astype(float)).all():
+        raise ValueError(f"{name} must be finite real numbers.")
+    return values
+
+
+def check_square(name: str, matrix: Matrix) -> Matrix:
+    """A float64 copy of a finite square matrix, as an ndarray or a CSR array."""
+    shape = np.shape(matrix)
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ValueError(f"{name} must be a square matrix; got shape {shape}.")
+    if not sparse.issparse(matrix):
+        return check_numbers(name, matrix, shape)
+    matrix = sparse.csr_array(check_structure(matrix, name), copy=True)
+    matrix.data = check_numbers(name, matrix.data, matrix.data.shape)
+    matrix.sum_duplicates()
+    return matrix
+
+
+def check_symmetric(name: str, matrix: Matrix) -> Matrix:
+    """The matrix, without any asymmetry that rounding explains."""
+    if not matrix.size or not (matrix != matrix.T).sum():
+        return matrix
+    if not abs(matrix - matrix.T).max() <= 1e-6 * abs(matrix).max():
+        raise ValueError(
+            f"{name} must be symmetric. If it lists each pair once, pass it plus its transpose."
+        )
+    return (matrix + matrix.T) / 2
 
 
 def check_positions(name: str, positions: Any, shape: tuple[int, ...]) -> Array:

@@ -32,12 +32,6 @@ from ._validation import (
 )
 
 _MAX_DENSE_CELLS = 2**30
-_ALPHAS = {
-    ("multi_prediction", "ordinal"): 30.0,
-    ("multi_prediction", "softmax"): 20.0,
-    ("cd", "ordinal"): 15.0,
-    ("cd", "softmax"): 10.0,
-}
 _INPUT_SHARE = 0.3
 _DAMPING = 0.75
 _LEVEL_BIAS_PRIOR = 15.0
@@ -81,12 +75,13 @@ class RatingsRBM(TrainedModel):
     batch_size : int or "auto", default="auto"
         Most rows in a minibatch. "auto" makes 12 batches an epoch, or more on large data.
     n_iter : int or "auto", default="auto"
-        Epochs. "auto" is 60, and falls to 10 between one and a hundred million ratings.
+        Epochs. "auto" is 60, and falls to 10 between one and a hundred million ratings; half
+        that under "cd", which has no dropout against overfitting.
     n_gibbs_steps : int or "auto", default="auto"
         For "cd": k rises from 1 to this over the fit. "auto" is 3.
     alpha : float or "auto", default="auto"
         Precision of a Gaussian prior on the weights. "auto" is 30 for ordinal and 20 for softmax
-        weights, and half that under "cd".
+        weights.
     dropout : float, default=0.3
         For "multi_prediction": the share of hidden units left out of each training pass.
     shuffle : bool, default=True
@@ -427,7 +422,7 @@ class RatingsRBM(TrainedModel):
         else:
             network = self._initial_network(frequencies, n_ratings / len(rows))
         plan = self._plan(*self._automatic_plan(n_ratings, len(rows), streaming), streaming)
-        alpha = resolve(self.alpha, _ALPHAS[self.algorithm, self.visible])
+        alpha = resolve(self.alpha, 30 if self.visible == "ordinal" else 20)
         precisions = {"weights": alpha, "level_biases": _LEVEL_BIAS_PRIOR}
         batch_share = n_ratings / plan.n_batches / state["n_ratings"]
         priors = {name: precision * batch_share for name, precision in precisions.items()}
@@ -447,7 +442,9 @@ class RatingsRBM(TrainedModel):
             n_batches = min(n_batches, math.ceil(n_ratings / 5000)) if streaming else n_batches
         else:
             n_batches = math.ceil(n_rows / self.batch_size)
-        n_epochs = resolve(self.n_iter, count_epochs(n_ratings))
+        n_epochs = resolve(
+            self.n_iter, count_epochs(n_ratings) // (2 if self.algorithm == "cd" else 1)
+        )
         n_steps = 200 if streaming else max(n_epochs * n_batches, 50)
         rate = (0.01 if self.algorithm == "cd" else 0.0055) * math.sqrt(720 / n_steps)
         return n_batches, n_epochs, resolve(self.learning_rate, rate)

@@ -14,20 +14,16 @@ from ._kernels.units import activate, binarise
 from ._networks.layered import LayeredNetwork
 from ._random import Purpose, chain_keys, stream
 from ._scaling import UnitRows, is_unit_range, to_input_scale
+from ._shards import checkpoint, split
 from ._training.binary import Prior
 from ._training.rules import (
     ContrastiveDivergence,
-    ParallelTempering,
-    PersistentChains,
     Rule,
     clamped_gibbs,
 )
 from ._typing import Array, Matrix, Seed
-from ._validation import check_arguments, check_shape, float_type, integer, one_of
+from ._validation import check_arguments, check_shape, float_type, one_of
 
-# Sparse hidden units give better features and likelihoods than half-active ones, and run faster.
-_INITIAL_ACTIVITY = 0.1
-_INITIAL_SCALE = 0.01
 _SWEEPS_WORTH_PREPARING = 200
 
 
@@ -44,21 +40,24 @@ class BernoulliRBM2(BinaryModel):
     learning_rate : float or "auto", default="auto"
         The typical change of a weight in one step at the schedule's peak: gradients are divided by
         their running RMS, and the rate warms up and then falls to zero. Batches below 100 rows
-        scale it by ``sqrt(batch_size / 100)``. "auto" is about 0.01, and lower in longer fits.
+        scale it by ``sqrt(batch_size / 100)``. "auto" is 0.01, less in long fits, and up to 0.06
+        for networks of fewer than 250 units.
     batch_size : int or "auto", default="auto"
         Most rows in a minibatch; an epoch's batches are of equal size. "auto" is 100.
     n_iter : int or "auto", default="auto"
         Epochs. "auto" makes about ``max(5000, 80 * sqrt(n_samples))`` steps of 100 rows, in at
         most 1,000 epochs.
     n_gibbs_steps : int or "auto", default="auto"
-        Gibbs sweeps per step. More give a better likelihood and cost proportionally more.
-    algorithm : {"pcd", "cd", "pt"}, default="pcd"
-        Persistent contrastive divergence, contrastive divergence, or parallel tempering. "cd"
-        learns good features but poor likelihoods; "pt" helps when the data has distant modes.
+        Gibbs sweeps per step. More give a better likelihood and cost more. "auto" is 5 for
+        "pcd" and otherwise 1.
+    algorithm : {"auto", "pcd", "pt", "cd"}, default="auto"
+        Persistent chains, persistent chains with parallel tempering, or contrastive divergence.
+        "pt" weighs distant modes correctly; "cd" learns good features but poor likelihoods. "auto"
+        is "pt" for 21 to 150 features if `n_iter` and `n_gibbs_steps` are "auto", else "pcd".
     n_chains : int or "auto", default="auto"
-        Persistent chains for "pcd" and "pt". "auto" is the batch size, from 10 to 100.
-    n_temperatures : int, default=6
-        Copies of each chain for "pt".
+        Persistent chains. "auto" is `batch_size`, from 10 to 100, or to 50 under tempering.
+    n_temperatures : int, default=10
+        Copies of each chain under parallel tempering.
     alpha : float or "auto", default="auto"
         Precision of a Gaussian prior on the weights: the weight decay on the mean gradient is
         ``alpha / n_samples``. "auto" is ``min(n_features / 25, 12)``, or less on
@@ -132,8 +131,7 @@ class BernoulliRBM2(BinaryModel):
     """
 
     _own_parameters: ClassVar = {
-        "algorithm": one_of("pcd", "cd", "pt"),
-        "n_temperatures": integer(2),
+        "algorithm": one_of("auto", "pcd", "pt", "cd"),
     }
     _structure = ("n_components",)
 
@@ -145,9 +143,9 @@ class BernoulliRBM2(BinaryModel):
         batch_size: int | str = "auto",
         n_iter: int | str = "auto",
         n_gibbs_steps: int | str = "auto",
-        algorithm: str = "pcd",
+        algorithm: str = "auto",
         n_chains: int | str = "auto",
-        n_temperatures: int = 6,
+        n_temperatures: int = 10,
         alpha: float | str = "auto",
         sparsity: float | None = None,
         centering: bool = True,
@@ -325,7 +323,9 @@ class BernoulliRBM2(BinaryModel):
         def run(data: UnitRows, rows: slice) -> None:
             means = posterior_means(network, data.take(rows))
             states = binarise(means, keys[rows])
-            network.sweep(states, keys[rows], n_steps)
+            for steps in split(n_steps, _SWEEPS_WORTH_PREPARING):
+                checkpoint()
+                network.sweep(states, keys[rows], steps.stop - steps.start)
             samples[rows] = states[:, network.even]
 
         self._for_blocks(X, network, run)
@@ -338,8 +338,7 @@ class BernoulliRBM2(BinaryModel):
         return len(self.components_)
 
     def _initial_network(self, visible_means: Array, rng: np.random.Generator) -> LayeredNetwork:
-        hidden = np.full(self.n_components, self.sparsity or _INITIAL_ACTIVITY)
-        return LayeredNetwork.random([visible_means, hidden], _INITIAL_SCALE, rng)
+        return LayeredNetwork.random(visible_means, [self.n_components], self.sparsity, rng)
 
     def _network(self, dtype: type) -> LayeredNetwork:
         means, n_visible = self._training["means"], self.n_features_in_
@@ -354,15 +353,10 @@ class BernoulliRBM2(BinaryModel):
         self.intercept_visible_ = network.biases[network.even].astype(dtype)
         self.intercept_hidden_ = network.biases[network.odd].astype(dtype)
 
-    def _rule(self, network: LayeredNetwork, batch_size: int) -> Rule:
-        n_sweeps = resolve(self.n_gibbs_steps, 5 if self.algorithm == "pcd" else 1)
-        n_chains = resolve(self.n_chains, min(max(batch_size, 10), 100))
+    def _rule(self, network: LayeredNetwork) -> Rule:
         if self.algorithm == "cd":
-            return ContrastiveDivergence(clamped_gibbs, n_sweeps)
-        if self.algorithm == "pt":
-            chains = self._persistent_chains(network, n_chains, self.n_temperatures)
-            return ParallelTempering(clamped_gibbs, chains, n_sweeps, self._training)
-        return PersistentChains(clamped_gibbs, self._persistent_chains(network, n_chains), n_sweeps)
+            return ContrastiveDivergence(clamped_gibbs, resolve(self.n_gibbs_steps, 1))
+        return self._persistent_rule(network, clamped_gibbs, n_sweeps=5)
 
     def _prior(self, network: LayeredNetwork, n_rows: int) -> Prior:
         return Prior(l2=self._weight_decay(network, n_rows), sparsity=self.sparsity)

@@ -18,7 +18,7 @@ from ._random import Purpose, as_seed, stream
 from ._shards import Team, split
 from ._training.choice import fit_choices
 from ._typing import Array, Matrix, Seed
-from ._validation import FLAG, NONE, check_arguments, instance, integer, one_of
+from ._validation import FLAG, NONE, check_arguments, instance, integer, one_of, refusing_text
 from .ratings import RatingsRBM
 
 _BLEND_RATINGS, _BLEND_SHARE = 10_000, 0.1
@@ -100,6 +100,7 @@ class RBMRecommender(RegressorMixin, Estimator):
         "orientation": one_of("both", "user", "item"),
         "ranking": FLAG,
     }
+    _default_parts: ClassVar = {"rbm": RatingsRBM}
 
     def __init__(
         self,
@@ -117,12 +118,6 @@ class RBMRecommender(RegressorMixin, Estimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters; those named ``rbm__...`` also work while `rbm` is None."""
-        if params.get("rbm", self.rbm) is None and any(name.startswith("rbm__") for name in params):
-            params["rbm"] = RatingsRBM()
-        return super().set_params(**params)
 
     def fit(self, X: Matrix, y: Any, *, withheld: Matrix = None) -> Self:
         """Learn from a table of ratings.
@@ -251,7 +246,7 @@ class RBMRecommender(RegressorMixin, Estimator):
         return id_columns(X, "X")
 
     def _learn(self, X: Matrix, y: Any, withheld: Matrix) -> None:
-        template = RatingsRBM() if self.rbm is None else clone(self.rbm)._draft()
+        template = self._part("rbm")
         seed = as_seed(template.random_state if self.random_state is None else self.random_state)
         verbose = self.verbose or template.verbose
         template.set_params(n_jobs=self._n_jobs, random_state=seed % 2**32, verbose=verbose)
@@ -439,7 +434,8 @@ class RBMRecommender(RegressorMixin, Estimator):
 def _check_ratings(y: Any, n_pairs: int, name: str) -> Array:
     if y is None:
         raise ValueError("RBMRecommender requires y to be passed, but the target y is None.")
-    values = check_array(y, ensure_2d=False, dtype=[np.float64, np.float32], input_name=name)
+    with refusing_text(name):
+        values = check_array(y, ensure_2d=False, dtype=[np.float64, np.float32], input_name=name)
     values = column_or_1d(values, warn=True)
     if len(values) != n_pairs:
         raise ValueError(f"{name} has {len(values)} ratings for {n_pairs} (user, item) pairs.")

@@ -1,14 +1,31 @@
 """Small models and data sets."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from skboltz import BernoulliRBM2
+from skboltz import BernoulliRBM2, BoltzmannMachine, DeepBoltzmannMachine
 
 
 def random_rbm(n_visible=5, n_hidden=3, scale=1.0, seed=0):
     rng = np.random.default_rng(seed)
     shapes = [(n_hidden, n_visible), n_visible, n_hidden]
     return BernoulliRBM2.from_weights(*(rng.normal(0, scale, shape) for shape in shapes))
+
+
+def random_dbm(sizes=(5, 4, 3), scale=1.0, seed=0, **params):
+    rng = np.random.default_rng(seed)
+    coefs = [rng.normal(0, scale, shape) for shape in pairwise(sizes)]
+    return DeepBoltzmannMachine.from_weights(
+        coefs, [rng.normal(0, scale, n) for n in sizes], **params
+    )
+
+
+def random_machine(n_visible=5, n_hidden=3, scale=1.0, seed=0, restricted=False):
+    rng, n_units = np.random.default_rng(seed), n_visible + n_hidden
+    upper = np.triu(rng.normal(0, scale, (n_units, n_units)), 1)
+    upper[n_visible:] *= not restricted
+    return BoltzmannMachine.from_weights(upper + upper.T, rng.normal(0, scale, n_units), n_hidden)
 
 
 def coin_flips(n_rows, n_columns, chance=0.5, seed=0):

@@ -31,6 +31,10 @@ class Oracle:
 
     @classmethod
     def of(cls, model):
+        if hasattr(model, "weights_"):
+            return cls(model.weights_, model.biases_, model.n_features_in_)
+        if hasattr(model, "coefs_"):
+            return cls.layered(model.coefs_, model.intercepts_)
         intercepts = [model.intercept_visible_, model.intercept_hidden_]
         return cls.layered([model.components_.T], intercepts)
 
@@ -61,6 +65,18 @@ class Oracle:
         """Of the mean log-likelihood: an (n, n) matrix with the biases' on its diagonal."""
         shares = np.mean([self.joint(row) for row in X], axis=0) - self.joint()
         return (self.states.T * shares) @ self.states
+
+
+def slopes(objective, values):
+    """Central finite differences of `objective()` in each of `values`."""
+    result = np.empty(values.shape)
+    for index in np.ndindex(values.shape):
+        values[index] += 1e-5
+        above = objective()
+        values[index] -= 2e-5
+        result[index] = (above - objective()) / 2e-5
+        values[index] += 1e-5
+    return result
 
 
 def assert_drawn_from(samples, probabilities):

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 
-from skboltz import BernoulliRBM2
+from skboltz import BernoulliRBM2, BoltzmannMachine, DeepBoltzmannMachine
 
-MODELS = [BernoulliRBM2(12)]
+MODELS = [BernoulliRBM2(12), BoltzmannMachine(3), DeepBoltzmannMachine((12, 4))]
 X = coin_flips(60, 8, 0.4)
 
 
@@ -128,7 +128,7 @@ def test_training_with_gaps_beats_filling_them_in(model, binary_digits):
     [
         (np.where(X, np.inf, 0), "infinity"),
         (sparse.csr_array(np.where(X, np.inf, 0)), "infinity"),
-        (np.where(X, "yes", "no"), "strings"),
+        (np.where(X, "yes", "no"), "X holds text"),
         (X[0], "2D"),
         (sparse.csr_array((np.ones(1), [99], [0, 1]), (1, 8)), "malformed"),
     ],
@@ -139,13 +139,6 @@ def test_bad_input_leaves_the_model_as_it_was(model, bad, message):
         with pytest.raises(ValueError, match=message):
             method(bad)
     assert pickle.dumps(model) == before
-
-
-def test_divergence_names_the_learning_rate_and_changes_nothing(model):
-    before = model.fit(X).transform(X)
-    with pytest.raises(ValueError, match="learning_rate"):
-        model.set_params(learning_rate=1e9, warm_start=True).fit(X)
-    assert_array_equal(model.transform(X), before)
 
 
 def test_warm_start_goes_on(model, binary_digits):

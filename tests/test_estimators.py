@@ -1,18 +1,23 @@
-"""What every estimator promises: scikit-learn's conventions, parameters and pickles."""
+"""What every estimator promises to scikit-learn."""
 
-import pickle
-import pickletools
 
 import numpy as np
 import pytest
-from helpers import coin_flips, tastes
-from numpy.testing import assert_array_equal
+from helpers import coin_flips
 from sklearn.base import clone
 from sklearn.utils import estimator_checks
 
-from skboltz import BernoulliRBM2, RatingsRBM, RBMRecommender
+from skboltz import (
+    BernoulliRBM2,
+    BoltzmannImputer,
+    BoltzmannMachine,
+    DeepBoltzmannMachine,
+    RatingsRBM,
+    RBMRecommender,
+)
 
-TRANSFORMERS = [BernoulliRBM2(), RatingsRBM()]
+MODELS = [BernoulliRBM2(), BoltzmannMachine(), DeepBoltzmannMachine(), RatingsRBM()]
+TRANSFORMERS = [*MODELS, BoltzmannImputer()]
 ESTIMATORS = [*TRANSFORMERS, RBMRecommender()]
 FRAME_CHECKS = [
     "check_dataframe_column_names_consistency",
@@ -32,7 +37,8 @@ def name_of(estimator):
 
 
 def quick(estimator):
-    return clone(estimator).set_params(n_iter=2, random_state=0)
+    prefix = "estimator__" if isinstance(estimator, BoltzmannImputer) else ""
+    return clone(estimator).set_params(random_state=0, **{f"{prefix}n_iter": 2})
 
 
 @pytest.mark.filterwarnings("ignore:.*ids were not seen in fit")  # true of random numbers
@@ -54,24 +60,3 @@ def test_each_invalid_parameter_is_named(estimator):
         for value in ("nonsense", -1.5, np.nan):
             with pytest.raises(ValueError, match=f"^{name} must be"):
                 clone(estimator).set_params(**{name: value}).fit(coin_flips(9, 4), np.arange(9))
-
-
-@pytest.mark.parametrize("estimator", TRANSFORMERS, ids=name_of)
-def test_a_pickle_names_nothing_private_and_resumes_exactly(estimator):
-    X = tastes(30, 6)
-    model = quick(estimator).fit(X)
-    model.score(X)
-    saved = pickle.dumps(model)
-    words = [word for _, word, _ in pickletools.genops(saved) if isinstance(word, str)]
-    assert [word for word in words if word.startswith("skboltz") and "._" in word] == []
-    assert_array_equal(
-        pickle.loads(saved).partial_fit(X).transform(X), model.partial_fit(X).transform(X)
-    )
-
-
-def test_a_newer_format_is_refused(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("skboltz._base.PICKLE_FORMAT", 2)
-        saved = pickle.dumps(BernoulliRBM2())
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade skboltz"):
-        pickle.loads(saved)

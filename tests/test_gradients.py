@@ -2,19 +2,23 @@
 
 import numpy as np
 import pytest
-from helpers import coin_flips, random_rbm, with_gaps
+from helpers import coin_flips, random_dbm, random_machine, random_rbm, with_gaps
 from numpy.testing import assert_allclose
-from oracle import Oracle
+from oracle import Oracle, slopes
 
 from skboltz._shards import Team
 from skboltz._training.binary import BinaryLearner, Prior
+from skboltz._training.deep import MultiPrediction
 from skboltz._training.optimizer import Optimizer
 from skboltz._training.rules import Gradient
 
 
 def mean_gradient(model, X, rng, n_steps=20):
     network = model._network(np.float32)
-    rule, batch = model._rule(network, 4000), np.tile(X, (4000 // len(X), 1)).astype(np.float32)
+    rule, batch = (
+        model.set_params(n_chains=4000)._rule(network),
+        np.tile(X, (4000 // len(X), 1)).astype(np.float32),
+    )
     with Team(1) as team:
         steps = [rule.gradient(network, batch, rng, team) for _ in range(n_steps + 5)][5:]
     weights = np.mean([step.left.T @ step.right for step in steps], axis=0)
@@ -24,13 +28,64 @@ def mean_gradient(model, X, rng, n_steps=20):
 @pytest.mark.parametrize("gap_share", [0, 0.4])
 @pytest.mark.parametrize(("algorithm", "n_sweeps"), [("pcd", 1), ("pcd", 3), ("pt", 1), ("cd", 20)])
 def test_expected_rbm_gradient(rng, algorithm, n_sweeps, gap_share):
-    model = random_rbm().set_params(algorithm=algorithm, n_gibbs_steps=n_sweeps, n_chains=4000)
+    model = random_rbm().set_params(algorithm=algorithm, n_gibbs_steps=n_sweeps)
     X = with_gaps(coin_flips(8, 5), gap_share)
     weights, biases = mean_gradient(model, X, rng)
     exact = Oracle.of(model).gradient(X)
     assert np.abs(exact).max() > 0.1
     assert_allclose(weights, exact[:5, 5:], atol=0.01)
     assert_allclose(biases, exact.diagonal(), atol=0.01)
+
+
+@pytest.mark.parametrize("gap_share", [0, 0.4])
+@pytest.mark.parametrize("algorithm", ["pcd", "classic"])
+def test_expected_machine_gradient(rng, algorithm, gap_share):
+    model, X = (
+        random_machine().set_params(algorithm=algorithm),
+        with_gaps(coin_flips(8, 5), gap_share),
+    )
+    weights, biases = mean_gradient(model, X, rng)
+    exact = Oracle.of(model).gradient(X)
+    assert_allclose(weights, exact, atol=0.01)
+    assert_allclose(biases, exact.diagonal(), atol=0.01)
+
+
+@pytest.mark.parametrize("sizes", [(5, 3, 2), (5, 3, 2, 2)])
+def test_expected_dbm_gradient_where_mean_field_is_nearly_exact(rng, sizes):
+    model, X = random_dbm(sizes, scale=0.25), coin_flips(8, 5)
+    network, exact = model._network(float), Oracle.of(model).gradient(X)
+    weights, biases = mean_gradient(model, X, rng)
+    order = np.argsort(np.r_[tuple(network.layers)])
+    exact = exact[order][:, order]
+    assert_allclose(weights, exact[network.even, network.odd], atol=0.015)
+    assert_allclose(biases, exact.diagonal(), atol=0.01)
+
+
+@pytest.mark.parametrize("sizes", [(5, 4), (5, 4, 3), (5, 3, 2, 2)])
+def test_multi_prediction_matches_finite_differences(sizes):
+    network, X = random_dbm(sizes)._network(float), with_gaps(coin_flips(6, 5), 0.15)
+    targets = (coin_flips(6, 5, seed=2) > 0) & ~np.isnan(X)
+
+    def objective():
+        states, free = network.start(np.where(targets, np.nan, X))
+        network.mean_field(states, free, 4, -1.0)  # three sweeps, then the odd layers once more
+        guess, truth = states[:, :5][targets], X[targets]
+        return np.log(np.where(truth, guess, 1 - guess)).sum() / len(X)
+
+    gradient = MultiPrediction(3).backpropagate(network, X, targets, len(X))
+    assert_allclose(gradient.left.T @ gradient.right, slopes(objective, network.weights), atol=1e-7)
+    assert_allclose(gradient.biases, slopes(objective, network.biases), atol=1e-7)
+
+
+@pytest.mark.parametrize("sizes", [(5, 4, 3), (5, 3, 2, 2)])
+def test_moving_the_offsets_leaves_the_distribution_alone(rng, sizes):
+    model, X = (
+        random_dbm(sizes, learning_rate=1e-12, warm_start=True, n_iter=20),
+        coin_flips(200, 5),
+    )
+    before, offsets = Oracle.of(model).joint(), model._training["means"].copy()
+    assert_allclose(Oracle.of(model.fit(X)).joint(), before, rtol=1e-4)
+    assert np.abs(model._training["means"] - offsets).max() > 0.05
 
 
 @pytest.mark.parametrize("shape", [(5, 3), (37, 70), (700, 400)])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import coin_flips, random_rbm, with_gaps
+from helpers import coin_flips, random_dbm, random_machine, random_rbm, with_gaps
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,12 +10,19 @@ from oracle import Oracle, all_states, assert_drawn_from
 from scipy.special import logsumexp
 
 from skboltz import BernoulliRBM2
+from skboltz._inference.posterior import variational_bound
 from skboltz._inference.tempering import exchange
 from skboltz._random import chain_keys
+from skboltz.optimize import anneal, evolve
 
 MODELS = {
     "rbm": lambda **options: random_rbm(5, 3, **options),
     "wide rbm": lambda **options: random_rbm(5, 7, **options),
+    "dbm": lambda **options: random_dbm((5, 4, 3), **options),
+    "deeper dbm": lambda **options: random_dbm((5, 3, 2, 2), **options),
+    "machine": lambda **options: random_machine(5, 3, **options),
+    "ising": lambda **options: random_machine(5, 0, **options),
+    "uncoupled hidden": lambda **options: random_machine(5, 3, restricted=True, **options),
 }
 GAPPY_ROW = np.array([1, np.nan, 0, np.nan, np.nan])
 
@@ -65,6 +72,34 @@ def test_approximate_answers_are_bounds_and_close(model, rows):
     modes = model.complete(rows, method="mode")
     assert (modes == oracle.mode(rows)).all(axis=1).mean() > 0.9
     assert_array_equal(model.complete(rows[::-1], method="mode")[::-1], modes)
+
+
+def test_gibbs_sweeps_keep_the_joint_distribution(model, rng):
+    network = model._network(np.float32)
+    states = np.zeros((20_000, network.n_units), np.float32)
+    network.sweep(states, chain_keys(rng, len(states)), 40)
+    order = np.r_[tuple(getattr(network, "layers", [slice(network.n_units)]))]
+    assert_drawn_from(states[:, order], Oracle.of(model).joint())
+
+
+def test_mean_field_never_lowers_the_bound(model, rows):
+    network, bounds = model._network(float), []
+    for n_sweeps in range(1, 8):
+        states, free = network.start(rows)
+        network.mean_field(states, free, n_sweeps, 0.0)
+        bounds.append(variational_bound(network, states, free))
+    assert np.diff(bounds, axis=0).min() > -1e-12
+    assert (bounds[-1] > bounds[0] + 1e-4).any()
+
+
+def test_to_energy_and_its_minimisers(model):
+    oracle = Oracle.of(model)
+    assert_allclose(model.to_energy()(oracle.states), -oracle.log_weights, atol=1e-12)
+    lowest = oracle.states[oracle.joint(GAPPY_ROW).argmax(), :5]
+    for minimizer in (anneal, evolve):
+        assert_array_equal(
+            model.complete([GAPPY_ROW], method="mode", minimizer=minimizer)[0], lowest
+        )
 
 
 def test_parallel_tempering_keeps_the_model_distribution(model, rng):

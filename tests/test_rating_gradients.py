@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracle import all_states
+from oracle import all_states, slopes
 from scipy.special import logsumexp, softmax
 
 from skboltz._networks.ratings import Ratings, RatingsNetwork
@@ -64,16 +64,10 @@ def log_likelihood(network, row):
 def assert_is_gradient(gradient, objective, network, atol, n_copies=1):
     found = {"weights": gradient.picks.times(gradient.vectors), **gradient.dense}
     assert set(found) == {k for k, v in vars(network).items() if np.ndim(v) and k != "inputs"}
-    for name, slopes in found.items():
-        values, expected = getattr(network, name), np.empty(slopes.shape)
-        for index in np.ndindex(values.shape):
-            values[index] += 1e-5
-            above = objective()
-            values[index] -= 2e-5
-            expected[index] = (above - objective()) / 2e-5
-            values[index] += 1e-5
+    for name, total in found.items():
+        expected = slopes(objective, getattr(network, name))
         assert np.abs(expected).max() > 2 * atol
-        assert_allclose(slopes / n_copies, expected, atol=atol, err_msg=name)
+        assert_allclose(total / n_copies, expected, atol=atol, err_msg=name)
 
 
 @pytest.fixture(params=list(product(["ordinal", "softmax"], [False, True], [None, 2])), ids=str)

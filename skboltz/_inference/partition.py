@@ -15,8 +15,8 @@ from .tempering import annealing_path, effective_sample_size, traverse_in_shards
 # Terms in the largest exact sum: about a second's work.
 MAX_EXACT_TERMS = 2**30
 _TARGET_STDERR = 0.05
-# Steps times weights in the longest automatic run: about ten seconds' work.
-_MAX_WORK = 7e9
+# Steps times weights in the first automatic run, and in the longest: about ten seconds' work.
+_FIRST_WORK, _MAX_WORK = 1e7, 7e9
 _FEWEST_STEPS, _MOST_STEPS = 256, 65_536
 
 
@@ -101,7 +101,7 @@ def converged_log_partition(
 ) -> LogPartition:
     """Lengthen the annealing until the error is small, or the work limit is reached."""
     longest = int(np.clip(_MAX_WORK / network.weights.size, 4 * _FEWEST_STEPS, _MOST_STEPS))
-    n_steps = _FEWEST_STEPS
+    n_steps = int(np.clip(_FIRST_WORK / network.weights.size, _FEWEST_STEPS, 16 * _FEWEST_STEPS))
     while True:
         estimate = annealed_log_partition(network, anchors, n_chains, n_steps, rng, team)
         if estimate.stderr <= _TARGET_STDERR or n_steps == longest:

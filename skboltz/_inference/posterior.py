@@ -50,19 +50,28 @@ def variational_bound(network: Network, means: Array, free: Array) -> Array:
     return network.negative_energy(means) + (entr(unknown) + entr(1 - unknown)).sum(axis=1)
 
 
+def is_exact(network: Network, free: Array) -> Array:
+    """Which rows have so few unknown units that their posterior is enumerated."""
+    return enumeration_cost(network, free) <= _MAX_TERMS_PER_ROW
+
+
 def _posteriors(
     network: Network, visible: Array
-) -> Iterator[tuple[Array, ExactPosterior | ApproximatePosterior]]:
+) -> Iterator[tuple[Array | slice, ExactPosterior | ApproximatePosterior]]:
     """Groups of rows that can be treated together, each with its posterior."""
     states, free = network.start(visible)
-    costs = enumeration_cost(network, free)
-    if len(rows := np.flatnonzero(costs > _MAX_TERMS_PER_ROW)):
+    exact = is_exact(network, free)
+    if not exact.any():
+        yield slice(None), ApproximatePosterior(network, states, free)
+        return
+    if len(rows := np.flatnonzero(~exact)):
         yield rows, ApproximatePosterior(network, states[rows], free[rows])
-    patterns, groups = np.packbits(free[:, : network.n_visible], axis=1), defaultdict(list)
-    for row in np.flatnonzero(costs <= _MAX_TERMS_PER_ROW).tolist():
+    patterns, groups = np.packbits(free, axis=1), defaultdict(list)
+    for row in np.flatnonzero(exact).tolist():
         groups[patterns[row].tobytes()].append(row)
     for group in groups.values():
-        for part in split(len(group), int(16 * _MAX_TERMS_PER_ROW / costs[group[0]])):
+        cost = enumeration_cost(network, free[group[:1]])[0] if len(group) > 16 else 1
+        for part in split(len(group), int(16 * _MAX_TERMS_PER_ROW / cost)):
             rows = np.array(group[part])
             yield rows, ExactPosterior(network, states[rows], free[rows[0]])
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._kernels.noise import uniforms
 from .._networks.base import Network
-from .._shards import Team, split
+from .._shards import Team, checkpoint, split
 from .._typing import Array
 
 # Multiply-adds per shard between two chances to interrupt.
@@ -32,8 +32,18 @@ def traverse(
     With a `base` of zeros, beta is a plain inverse temperature.
     """
     base = network.base_biases() if base is None else base
-    betas = np.repeat(path[:-1, None].astype(np.float32), len(states), axis=1)
-    return np.diff(path) @ network.tempered_sweeps(states, keys, base, betas, free)
+    log_weights = np.zeros(len(states))
+    for stage in _stages(network, len(states), path):
+        checkpoint()
+        betas = np.repeat(stage[:-1, None].astype(np.float32), len(states), axis=1)
+        log_weights += np.diff(stage) @ network.tempered_sweeps(states, keys, base, betas, free)
+    return log_weights
+
+
+def _stages(network: Network, n_chains: int, path: Array) -> list[Array]:
+    """Overlapping pieces of `path`, each a fraction of a second's work."""
+    n_steps = int(_WORK_PER_STAGE / (n_chains * (network.weights.size + 10_000)))
+    return [path[steps.start : steps.stop + 1] for steps in split(len(path) - 1, n_steps)]
 
 
 def traverse_in_shards(
@@ -45,10 +55,8 @@ def traverse_in_shards(
         return traverse(network, states[chains], keys[chains], stage)
 
     shards = split(len(states), 64, network.weights.size)
-    work_per_step = shards[0].stop * (network.weights.size + 10_000)
     log_weights = np.zeros(len(states))
-    for steps in split(len(path) - 1, int(_WORK_PER_STAGE / work_per_step)):
-        stage = path[steps.start : steps.stop + 1]
+    for stage in _stages(network, shards[0].stop + 1, path):
         log_weights += np.concatenate(team.map(partial(advance, stage), shards))
     return log_weights
 

@@ -41,3 +41,15 @@ def _polynomial_exp(x: Any) -> Callable[[Any], Any]:
 def sigmoid(x: Any) -> Any:
     """1 / (1 + e^-x)."""
     return np.float32(1) / (np.float32(1) + exp(-x))
+
+
+@kernel
+def log(x: Any) -> Any:
+    """The natural logarithm of a positive float32, from its exponent and an atanh series."""
+    real = np.float32
+    bits = real(x).view(np.int32)
+    power = np.int32(np.int32(bits - 0x3F3504F3) >> 23)  # so that the mantissa is within √2 of 1
+    mantissa = np.int32(bits - (power << 23)).view(real)
+    t = (mantissa - real(1)) / (mantissa + real(1))
+    series = real(2) + t * t * (real(2 / 3) + t * t * (real(2 / 5) + t * t * real(2 / 7)))
+    return t * series + real(power) * real(0.6931471805599453)

@@ -49,7 +49,9 @@ def sum_tile(
         lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), n_lanes), None)
 
         def address(array: Any, *index: Any) -> Any:
-            return cgutils.get_item_pointer(context, builder, *array, index)
+            return cgutils.get_item_pointer(
+                context, builder, *array, index, boundscheck=context.enable_boundscheck
+            )
 
         def tile(array: Any, row: Any) -> Any:
             return builder.bitcast(address(array, row, column), vector.as_pointer())

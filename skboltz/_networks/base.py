@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logit
 
 from .._kernels.tiles import aligned_copy
-from .._typing import Array
+from .._typing import Array, Matrix
 
 
 class Conditional(NamedTuple):
@@ -53,13 +53,16 @@ class Network(ABC):
         self.weights, self.biases, self.means = weights, biases, means
         self.n_visible, self.n_units = n_visible, len(biases)
 
-    def start(self, visible: Array) -> tuple[Array, Array]:
-        """States and `free` for rows with NaN gaps; unknown units rest at their means."""
-        states = np.empty((len(visible), self.n_units), self.weights.dtype)
-        free = np.ones(states.shape, bool)
-        states[:, : self.n_visible] = visible
-        states[:, self.n_visible :] = self.means[self.n_visible :]
-        if np.isnan(visible, out=free[:, : self.n_visible]).any():
+    def start(self, known: Array) -> tuple[Array, Array]:
+        """States and `free` for rows that give the first units, with NaN gaps.
+
+        Unknown units rest at their means.
+        """
+        states = np.empty((len(known), self.n_units), self.weights.dtype)
+        free, n_given = np.ones(states.shape, bool), known.shape[1]
+        states[:, :n_given] = known
+        states[:, n_given:] = self.means[n_given:]
+        if np.isnan(known, out=free[:, :n_given]).any():
             states = np.where(free, self.means, states)
         return states, free
 
@@ -71,13 +74,17 @@ class Network(ABC):
         """Take a private copy of the weights, so that training leaves their owner's alone."""
         self.weights = aligned_copy(self.weights)
 
-    def activity(self) -> dict[str, float]:
-        """The hidden units' mean activity, for `history_`."""
+    def activity(self, visible: Array) -> dict[str, float]:
+        """How active the hidden units are, for `history_`; `visible` is some training rows."""
         hidden = self.means[self.n_visible :]
         return {"hidden_activity": float(hidden.mean())} if len(hidden) else {}
 
     def prepare_sampling(self) -> None:  # noqa: B027
         """Spend time and memory now on making many sweeps faster."""
+
+    @abstractmethod
+    def quadratic_form(self) -> tuple[Matrix, Array]:
+        """W and b with -E = s'Ws / 2 + b's, for the units in the order that users know."""
 
     @abstractmethod
     def sweep(

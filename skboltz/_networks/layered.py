@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from scipy.special import logit
 
 from .._kernels.products import affine
@@ -13,6 +14,12 @@ from .._kernels.tiles import aligned_copy
 from .._kernels.units import activate, draw, temper
 from .._typing import Array, Matrix
 from .base import Conditional, Network
+
+# Sparse hidden units give better features and likelihoods than half-active ones, and run faster.
+_INITIAL_ACTIVITY = 0.1
+_INITIAL_SCALE = 0.01
+# A unit whose mean varies less than this from row to row carries next to no information.
+_IDLE_DEVIATION = 0.05
 
 
 class LayeredNetwork(Network):
@@ -40,10 +47,17 @@ class LayeredNetwork(Network):
             self.mask = self._join([np.ones_like(coef) for coef in coefs], np.float32)
 
     @classmethod
-    def random(cls, means: Sequence[Array], scale: float, rng: np.random.Generator) -> Self:
-        """Small random weights, and biases that give each layer these means."""
+    def random(
+        cls,
+        visible_means: Array,
+        sizes: Sequence[int],
+        activity: float | None,
+        rng: np.random.Generator,
+    ) -> Self:
+        """Small random weights, and biases that give the units these means."""
+        means = [visible_means, *(np.full(size, activity or _INITIAL_ACTIVITY) for size in sizes)]
         coefs = [
-            scale * rng.standard_normal((len(below), len(above)), np.float32)
+            _INITIAL_SCALE * rng.standard_normal((len(below), len(above)), np.float32)
             for below, above in pairwise(means)
         ]
         stacked = np.concatenate([*means[::2], *means[1::2]])
@@ -77,6 +91,25 @@ class LayeredNetwork(Network):
     def intercepts(self) -> list[Array]:
         """Views of each layer's biases."""
         return [self.biases[layer] for layer in self.layers]
+
+    def activity(self, visible: Array) -> dict[str, float]:
+        report = super().activity(visible)
+        if len(self.layers) > 2:
+            states, free = self.start(visible)
+            self.mean_field(states, free, 5, 0.0)
+            for depth, layer in enumerate(self.layers[1:], 1):
+                report[f"activity_{depth}"] = float(self.means[layer].mean())
+                report[f"in_use_{depth}"] = float(
+                    np.mean(states[:, layer].std(axis=0) > _IDLE_DEVIATION)
+                )
+        return report
+
+    def quadratic_form(self) -> tuple[Matrix, Array]:
+        coefs, n_layers = [sparse.coo_array(coef) for coef in self.coefs], len(self.layers)
+        blocks = np.full((n_layers, n_layers), None)
+        for depth, coef in enumerate(coefs):
+            blocks[depth, depth + 1], blocks[depth + 1, depth] = coef, coef.T
+        return sparse.block_array(blocks, format="csr"), np.concatenate(self.intercepts)
 
     def prepare_sampling(self) -> None:
         # With rows of its own, the downward product can skip inactive units too.

@@ -79,6 +79,8 @@ class BinaryLearner:
     centred: bool
     probes: dict[str, CompletionProbe]
     team: Team
+    # Data smaller than a batch is repeated, so that sampled hidden units are not needlessly noisy.
+    fewest_rows: int = 1
 
     def __post_init__(self) -> None:
         network = self.network
@@ -89,6 +91,8 @@ class BinaryLearner:
 
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
         network = self.network
+        if len(rows) < self.fewest_rows:
+            rows = np.tile(rows, self.fewest_rows // len(rows))
         visible = self.data.take(rows)
         # Drawing from grey values gives the true gradient. Using them as they are smooths the
         # weights, which makes better sparse features.
@@ -133,7 +137,8 @@ class BinaryLearner:
 
     def report(self) -> dict[str, Any]:
         losses = {name: probe.loss(self.network, self.team) for name, probe in self.probes.items()}
-        return {**losses, **self.network.activity(), **self.rule.report()}
+        watched = self.probes["train_loss"].rows if self.probes else np.arange(1)
+        return {**losses, **self.network.activity(self.data.take(watched)), **self.rule.report()}
 
     def has_converged(self) -> bool:
-        return False
+        return self.rule.has_converged()

@@ -14,8 +14,8 @@ from .._shards import Team, balanced_slices, split
 from .._typing import Array
 from .optimizer import Optimizer
 
-_RATINGS_PER_SHARD = 25_000
-_WEIGHTS_PER_SHARD = 2**17
+_RATINGS_PER_SHARD = 50_000
+_WEIGHTS_PER_SHARD = 2**18
 
 
 def count_batches(n_ratings: int, n_rows: int, n_items: int) -> int:
@@ -68,6 +68,13 @@ class RatingsRule(Protocol):
         """The figure for `history_`."""
 
 
+def _shard_gradient(
+    rule: RatingsRule, ratings: Ratings, network: RatingsNetwork, ticket: tuple[Array, Array, float]
+) -> ShardGradient:
+    rows, keys, progress = ticket
+    return rule(network, ratings, rows, keys.copy(), progress)
+
+
 @dataclass
 class RatingsLearner:
     """Follows a rule's gradient under Gaussian priors, one per parameter name.
@@ -99,9 +106,9 @@ class RatingsLearner:
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
         keys = chain_keys(rng, len(rows))
         shards = balanced_slices(self._counts[rows], self._shard_size)
-        gradients = self.team.map(
-            lambda s: self.rule(self.network, self.ratings, rows[s], keys[s], progress), shards
-        )
+        tickets = [(rows[shard], keys[shard], progress) for shard in shards]
+        work = partial(_shard_gradient, self.rule)
+        gradients = self.team.map_anywhere(work, tickets, self.ratings, self.network)
         self._losses += [(gradient.loss, gradient.n_terms) for gradient in gradients]
 
         tasks = [partial(self._step_others, gradients)]

@@ -43,6 +43,10 @@ class Rule(ABC):
         """The rule's own entries in `history_`."""
         return {}
 
+    def has_converged(self) -> bool:
+        """Whether the rule sees nothing left to learn."""
+        return False
+
 
 # Fills the statistics (last argument) from states, their free mask and one key per row.
 ClampedPhase = Callable[[Network, Array, Array, Array, Array], None]

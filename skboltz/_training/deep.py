@@ -1,0 +1,168 @@
+"""Gradient rules that only deep layered networks need."""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .._kernels.units import activate, binarise
+from .._networks.layered import LayeredNetwork
+from .._random import Purpose, as_seed, chain_keys, stream
+from .._shards import Team, split
+from .._typing import Array
+from .binary import BinaryLearner, RowSource
+from .loop import Plan, train
+from .optimizer import Optimizer
+from .rules import Gradient, Rule, contrast
+
+
+def _activated(field: Array, gain: float = 1.0) -> Array:
+    if gain != 1:
+        field *= gain
+    activate(field)
+    return field
+
+
+class DoubledRBM(Rule):
+    """Contrastive divergence for one RBM of a stack (Salakhutdinov and Hinton 2009).
+
+    In the deep machine an inner layer is driven from both sides, so here its one input is doubled:
+    `upward` is 2 except in the top RBM, and `downward` is 2 except in the bottom one. A middle RBM
+    is thereby held at half the weights with which it would stand alone.
+    """
+
+    def __init__(self, upward: float, downward: float, n_sweeps: int) -> None:
+        self.gains, self._n_sweeps = (upward, downward), n_sweeps
+
+    def hidden_means(self, network: LayeredNetwork, visible: Array) -> Array:
+        """The upward pass, with gaps at their means."""
+        filled = np.where(np.isnan(visible), network.means[network.even], visible)
+        return _activated(network.odd_field(filled), self.gains[0])
+
+    def gradient(
+        self, network: Any, visible: Array, rng: np.random.Generator, team: Team
+    ) -> Gradient:
+        n_rows, keys = len(visible), chain_keys(rng, len(visible))
+        statistics = np.empty((2, n_rows, network.n_units), np.float32)
+
+        def reconstruct(rows: slice) -> None:
+            data = visible[rows]
+            for sweep in range(self._n_sweeps + 1):
+                hidden = self.hidden_means(network, data)
+                if sweep in (0, self._n_sweeps):
+                    phase = statistics[min(sweep, 1), rows]
+                    phase[:, network.even], phase[:, network.odd] = data, hidden
+                if sweep < self._n_sweeps:
+                    field = network.even_field(binarise(hidden, keys[rows]))
+                    data = binarise(_activated(field, self.gains[1]), keys[rows])
+
+        team.map(reconstruct, split(n_rows, 64, network.weights.size))
+        # A gap that takes its reconstruction in both phases adds nothing to the gradient.
+        clamped, free = statistics
+        np.copyto(clamped, free, where=np.isnan(clamped))
+        return contrast(network, statistics.reshape(2 * n_rows, -1), n_rows)
+
+
+class Features:
+    """The training data of the next RBM in a stack, computed as it is needed."""
+
+    def __init__(self, below: RowSource, network: LayeredNetwork, rule: DoubledRBM) -> None:
+        self._below, self._network, self._rule = below, network, rule
+
+    def take(self, rows: Array) -> Array:
+        """The hidden means for these rows."""
+        return self._rule.hidden_means(self._network, self._below.take(rows))
+
+
+class MultiPrediction(Rule):
+    """Back-propagation through unrolled mean field (Goodfellow et al. 2013).
+
+    The objective is the log-likelihood of a random part of each row, predicted from the rest.
+    """
+
+    def __init__(self, n_sweeps: int) -> None:
+        self._n_sweeps = n_sweeps
+
+    def gradient(
+        self, network: Any, visible: Array, rng: np.random.Generator, team: Team
+    ) -> Gradient:
+        shares = rng.uniform(0.1, 0.9, (len(visible), 1))
+        targets = (rng.random(visible.shape, np.float32) < shares) & ~np.isnan(visible)
+        parts = team.map(
+            lambda rows: self.backpropagate(network, visible[rows], targets[rows], len(visible)),
+            split(len(visible), 64, 4 * self._n_sweeps * network.weights.size),
+        )
+        left, right, biases, activity = zip(*parts, strict=True)
+        if sum(map(len, left)) < network.n_even:
+            return Gradient(np.vstack(left), np.vstack(right), sum(biases), sum(activity))
+        # The factors are dense and taller than their product, which BLAS forms faster.
+        products = team.map(lambda part: part.left.T @ part.right, parts)
+        identity = np.eye(network.n_even, dtype=np.float32)
+        return Gradient(identity, sum(products), sum(biases), sum(activity))
+
+    def backpropagate(
+        self, network: LayeredNetwork, visible: Array, targets: Array, batch_size: int
+    ) -> Gradient:
+        """These rows' share of the gradient, when the cells in `targets` are to be predicted."""
+        states, free = network.start(np.where(targets, np.nan, visible))
+        evens, odds, loose = [states[:, network.even]], [], free[:, network.even]
+        for _ in range(self._n_sweeps):
+            odds.append(_activated(network.odd_field(evens[-1])))
+            evens.append(
+                np.where(
+                    loose,
+                    _activated(odds[-1] @ network.weights.T + network.biases[network.even]),
+                    evens[0],
+                )
+            )
+
+        last, shown = evens.pop(), slice(0, network.n_visible)
+        even_error = np.zeros_like(last)
+        even_error[:, shown] = np.where(targets, visible - last[:, shown], 0) / batch_size
+        even_errors, odd_errors = [], []
+        for even, odd in zip(evens[::-1], odds[::-1], strict=True):
+            even_errors.append(even_error)
+            odd_errors.append(even_error @ network.weights * (odd - odd * odd))
+            if even is not evens[0]:
+                even_error = odd_errors[-1] @ network.weights.T * (even - even * even) * loose
+
+        left = np.vstack([*even_errors, *evens[::-1]])
+        right = np.vstack([*odds[::-1], *odd_errors])
+        biases = np.r_[sum(even_errors).sum(axis=0), sum(odd_errors).sum(axis=0)]
+        return Gradient(
+            left, right, biases, np.r_[last.sum(axis=0), odds[-1].sum(axis=0)] / batch_size
+        )
+
+
+def pretrain_layers(
+    joint: BinaryLearner, rows: Array, plan: Plan, seed: int, label: str | None
+) -> None:
+    """Train each pair of layers of `joint.network` as an RBM, from the bottom up, in place."""
+    deep: Any = joint.network
+    data, top = joint.data, len(deep.coefs) - 1
+    plan = replace(plan, n_epochs=-(-plan.n_epochs // 4), patience=0)
+    for depth, (below, above) in enumerate(pairwise(deep.layers)):
+        rng = stream(seed, Purpose.START, 3, depth)
+        rule = DoubledRBM(2 if depth < top else 1, 2 if depth > 0 else 1, n_sweeps=PRE[0])
+        size = above.stop - above.start
+        rbm = LayeredNetwork.random(deep.means[below], [size], float(deep.means[above][0]), rng)
+        rbm.biases /= np.repeat(rule.gains[::-1], rbm.weights.shape)
+        rbm.prepare_sampling()
+        learner = replace(
+            joint, network=rbm, data=data, rule=rule, optimizer=Optimizer({}), probes={}
+        )
+        train(learner, rows, plan, [], as_seed(rng), label)
+
+        # A layer between two RBMs gets half its bias from each.
+        deep.coefs[depth][:] = rbm.weights
+        deep.biases[below] = rbm.biases[rbm.even] + (deep.biases[below] if depth else 0)
+        deep.biases[above], deep.means[above] = (
+            rbm.biases[rbm.odd],
+            rbm.means[rbm.odd].clip(1e-3, 1 - 1e-3),
+        )
+        data = Features(data, rbm, rule)
+    deep.prepare_sampling()
+
+
+PRE = [3]

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+from helpers import coin_flips, random_dbm, with_gaps
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import Oracle, all_states
+
+from skboltz import BernoulliRBM2, DeepBoltzmannMachine
+
+X = all_states(5)
+depths = pytest.mark.parametrize("sizes", [(5, 4, 3), (5, 3, 2, 2)])
+
+
+@depths
+def test_each_choice_of_features(sizes):
+    model = random_dbm(sizes)
+    layers = np.split(Oracle.of(model).means(X), np.cumsum(sizes)[:-1], axis=1)
+    for choice, expected in [("all", np.hstack(layers[1:])), ("top", layers[-1]), (1, layers[1])]:
+        assert_allclose(model.set_params(output_layer=choice).transform(X), expected)
+        assert len(model.get_feature_names_out()) == expected.shape[1]
+    with pytest.raises(ValueError, match="output_layer must be at most"):
+        model.set_params(output_layer=9).transform(X)
+
+
+@depths
+def test_inverse_transform(sizes):
+    for choice, scale, atol in [(1, 1.0, 1e-12), (len(sizes) - 1, 0.3, 0.01)]:
+        model, H = random_dbm(sizes, scale, output_layer=choice), all_states(sizes[choice])
+        known = np.c_[np.full((len(H), sum(sizes[:choice])), np.nan), H]
+        assert_allclose(model.inverse_transform(H), Oracle.of(model).means(known)[:, :5], atol=atol)
+
+
+@depths
+@pytest.mark.usefixtures("approximate")
+def test_mean_field_is_exact_without_upper_weights(sizes):
+    model = random_dbm(sizes)
+    for coef in model.coefs_[1:]:
+        coef[:] = 0
+    oracle = Oracle.of(model)
+    assert_allclose(model.transform(X), oracle.means(X)[:, 5:], atol=1e-3)
+    assert_allclose(model.score_samples(X), oracle.log_likelihood(X), atol=1e-5)
+
+
+@depths
+@pytest.mark.usefixtures("approximate")
+def test_importance_sampling_tightens_the_bound(sizes):
+    model, rows = random_dbm(sizes, scale=1.5), with_gaps(X, 0.1)
+    exact = Oracle.of(model).log_likelihood(rows)
+    tighter = model.score_samples(rows, n_importance_samples=5000)
+    assert np.abs(exact - tighter).mean() < 0.3 * (exact - model.score_samples(rows)).mean()
+    assert_allclose(model.score_samples(rows[::-1], n_importance_samples=5000)[::-1], tighter)
+
+
+def test_one_hidden_layer_is_the_rbm():
+    data, options = coin_flips(300, 30), {"n_iter": 4, "random_state": 0}
+    dbm, rbm = (
+        DeepBoltzmannMachine((7,), **options).fit(data),
+        BernoulliRBM2(7, **options).fit(data),
+    )
+    assert_array_equal(dbm.coefs_[0], rbm.components_.T)
+    assert_allclose(dbm.transform(data), rbm.transform(data))
+    assert_allclose(dbm.score_samples(data), rbm.score_samples(data))
+
+
+@pytest.mark.parametrize("sizes", [(14, 6), (10, 6, 4)])
+@pytest.mark.parametrize(
+    "route",
+    [
+        {},
+        {"pretrain": True},
+        {"pretrain": True, "centering": False},
+        {"algorithm": "multi_prediction"},
+    ],
+    ids=str,
+)
+def test_each_route_beats_its_starting_point(binary_digits, sizes, route, monkeypatch):
+    train, test = binary_digits
+
+    def quality():
+        model = DeepBoltzmannMachine(sizes, n_iter=60, random_state=0, **route).fit(train)
+        if model.algorithm == "pcd":
+            return model.score(test)
+        return -np.sum((model.complete(with_gaps(test)) - test) ** 2, axis=1).mean()
+
+    trained = quality()
+    monkeypatch.setattr("skboltz._base.train", lambda *arguments: None)
+    assert trained > quality() + 0.3
+
+
+def test_pretraining_alone_learns_and_tolerates_gaps(binary_digits, monkeypatch):
+    train, test = binary_digits
+    monkeypatch.setattr("skboltz._base.train", lambda *arguments: None)
+    stacked, random = (
+        DeepBoltzmannMachine((14, 8, 4), n_iter=200, pretrain=pretrain, random_state=0).fit(
+            with_gaps(train, 0.1)
+        )
+        for pretrain in (True, False)
+    )
+    assert stacked.score(test) > random.score(test) + 2
+    assert min(coef.std() for coef in stacked.coefs_) > 0.05
+
+
+def test_history_shows_a_dead_layer(binary_digits):
+    model = DeepBoltzmannMachine((20, 6), n_iter=80, random_state=0).fit(binary_digits[0])
+    assert model.history_[-1]["in_use_2"] > 0.8
+    model.coefs_[1][:] = 0
+    last = (
+        model.set_params(warm_start=True, n_iter=1, learning_rate=1e-9)
+        .fit(binary_digits[0])
+        .history_[-1]
+    )
+    assert (last["in_use_1"] > 0.8, last["in_use_2"]) == (True, 0)
+
+
+@pytest.mark.parametrize("algorithm", ["pcd", "multi_prediction"])
+def test_classifying_by_completing_labels(digits, binary_digits, algorithm):
+    (train, test), labels = binary_digits, np.split(digits[1], [1400])
+    model = DeepBoltzmannMachine((64, 16), algorithm=algorithm, n_iter=100, random_state=0)
+    model.fit(np.c_[train, np.eye(10)[labels[0]]])
+    asked = np.c_[with_gaps(test, 0.2), np.full((len(test), 10), np.nan)]
+    assert np.mean(model.complete(asked)[:, 64:].argmax(axis=1) == labels[1]) > 0.8
