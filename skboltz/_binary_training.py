@@ -214,7 +214,7 @@ class BinaryTraining(TrainedModel):
             held = np.sort(rng.choice(n_rows, n_held, replace=False))
             probes["validation_loss"] = CompletionProbe(data, held, seed)
             rows = np.delete(rows, held)
-        n_watched = min(len(rows), max(len(rows) // 50, 10), 500)
+        n_watched = min(len(rows), max(len(rows) // 50, 10), 256)
         watched = rng.choice(rows, n_watched, replace=False)
         return rows, {"train_loss": CompletionProbe(data, watched, seed), **probes}
 
@@ -285,5 +285,6 @@ def _count_values(data: UnitRows, rows: Array, n_columns: int, rng: np.random.Ge
     counts = np.zeros((2, n_columns))
     for shard in split(len(rows), max(2**16 // n_columns, 16)):
         block = data.take(rows[shard])
-        counts += np.nansum([1 - block, block], axis=1)
+        ones = np.fmax(block, 0).sum(axis=0)
+        counts += (len(block) - np.isnan(block).sum(axis=0) - ones), ones
     return counts

@@ -1,5 +1,6 @@
 """Running shards in other processes, through whichever joblib backend the user has configured."""
 
+from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,8 +19,8 @@ _ATTEMPTS = 3
 class Cluster:
     """Worker processes, on this machine or on Dask's, that keep a copy of the lasting data."""
 
-    def __init__(self, backend: Any, n_workers: int) -> None:
-        self._backend, self._n_workers = backend, n_workers
+    def __init__(self, backend: Any, n_jobs: int) -> None:
+        self._backend, self._n_jobs = backend, n_jobs
         self._lasting: Any = None
         self._cleanup = ExitStack()
 
@@ -30,19 +31,25 @@ class Cluster:
         # Inside a worker, as in a grid search, the cluster is already busy with larger tasks.
         if getattr(backend, "supports_sharedmem", False) or backend.nesting_level:
             return None
-        n_jobs = n_jobs or configured_n_jobs or 1
-        return None if n_jobs == 1 else cls(backend, max(joblib.effective_n_jobs(n_jobs), 2))
+        n_jobs = n_jobs or configured_n_jobs or backend.default_n_jobs
+        return None if n_jobs == 1 else cls(backend, n_jobs)
 
     def map(
         self, function: Callable[..., Any], shards: Sequence[Any], lasting: Any, current: Any
     ) -> list[Any]:
         """`function(lasting, current, shard)` for each shard, in order."""
-        for _ in range(_ATTEMPTS - 1):
+        for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                return self._dispatch(function, shards, lasting, current)
-            except Exception:
+                results = self._dispatch(function, shards, lasting, current)
+                break
+            except (Exception, CancelledError):
                 self.close()
-        return self._dispatch(function, shards, lasting, current)
+                if not attempts_left:
+                    raise
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        return results
 
     def close(self) -> None:
         """Release the workers' copy of the lasting data."""
@@ -52,13 +59,16 @@ class Cluster:
     def _dispatch(
         self, function: Callable[..., Any], shards: Sequence[Any], lasting: Any, current: Any
     ) -> list[Any]:
+        # With one worker left, joblib would run the tasks here, where Dask's handles mean nothing.
+        if joblib.effective_n_jobs(self._n_jobs) == 1:
+            return [function(lasting, current, shard) for shard in shards]
         if lasting is not self._lasting:
             self.close()
             self._handle, self._lasting = (
                 self._cleanup.enter_context(self._shared(lasting)),
                 lasting,
             )
-        parallel = joblib.Parallel(self._n_workers, batch_size=1, pre_dispatch="all")
+        parallel = joblib.Parallel(self._n_jobs, batch_size=1, pre_dispatch="all")
         with self._shared(current) as handle:
             task = joblib.delayed(_run_shard)
             return list(parallel(task(function, self._handle, handle, shard) for shard in shards))
@@ -67,7 +77,8 @@ class Cluster:
     def _shared(self, data: Any) -> Iterator[Any]:
         """Something cheap to send that workers see as `data`."""
         if client := getattr(self._backend, "client", None):
-            (future,) = client.scatter([data], broadcast=True, hash=False)
+            # Workers fetch it from each other. A broadcast would stall on a worker that has died.
+            (future,) = client.scatter([data], hash=False)
             try:
                 yield future
             finally:
@@ -80,6 +91,11 @@ class Cluster:
 
 
 def _run_shard(function: Callable[..., Any], *arguments: Any) -> Any:
-    # Threaded BLAS may round differently.
-    with single_threaded_blas():
-        return function(*arguments)
+    """A shard's own error is returned, which tells it apart from the loss of a worker."""
+    if hasattr(arguments[0], "release"):
+        raise ConnectionError("The cluster lost a worker while a step was being sent.")
+    try:
+        with single_threaded_blas():  # threaded BLAS may round differently
+            return function(*arguments)
+    except Exception as error:
+        return error

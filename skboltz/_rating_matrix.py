@@ -10,9 +10,10 @@ from ._kernels.ratings import bucket
 from ._networks.ratings import Ratings
 from ._shards import split
 from ._typing import Array, Matrix
-from ._validation import check_structure
+from ._validation import check_magnitude, check_structure
 
 MAX_LEVELS, N_BINS = 255, 16
+LARGEST_RATING = 1e15  # sums of squares must fit in float32
 _VALUES_PER_BLOCK = 2**20
 
 
@@ -111,8 +112,7 @@ def rated_cells(X: Matrix, keep_zeros: bool) -> tuple[Array, Array, Array]:
             parts.append((rated.sum(axis=1), rated.nonzero()[1].astype(np.uint32), X[rows][rated]))
         counts, items, values = map(np.concatenate, zip(*parts, strict=True))
         indptr = np.r_[0, np.cumsum(counts)]
-    if np.isinf(values).any():
-        raise ValueError("X contains infinity. Use NaN for an item that is not rated.")
+    check_magnitude("X", values, LARGEST_RATING)
     items = items.view(np.uint32) if items.itemsize == 4 else items.astype(np.uint32)
     return indptr.astype(np.int64), np.ascontiguousarray(items), values
 

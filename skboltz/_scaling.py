@@ -7,8 +7,10 @@ from scipy import sparse
 
 from ._shards import Team, split
 from ._typing import Array, Matrix
+from ._validation import check_magnitude
 
 _CELLS_PER_BLOCK = 2**20
+_LARGEST_VALUE = 1e30  # a range must fit in float32
 
 
 def column_extremes(X: Matrix) -> Array:
@@ -21,10 +23,7 @@ def column_extremes(X: Matrix) -> Array:
         np.fmax.at(extremes[1], X.indices, values)
     else:
         extremes = np.array([np.fmin.reduce(X), np.fmax.reduce(X)], float)
-    if len(infinite := np.flatnonzero(np.isinf(extremes).any(axis=0))):
-        raise ValueError(
-            f"X contains infinity in column {infinite[0]}. Use NaN for a value that is unknown."
-        )
+    check_magnitude("X", extremes, _LARGEST_VALUE)
     return extremes
 
 
@@ -108,8 +107,9 @@ class UnitRows:
 
     def _rescale(self, values: Array, low: Array, high: Array) -> Array:
         scaled = np.subtract(values, low, order="C")
+        scaled.clip(0, high - low, out=scaled)
         scaled /= high - low
-        return scaled.clip(0, 1, out=scaled).astype(self._dtype, copy=False)
+        return scaled.astype(self._dtype, copy=False)
 
     def warn_about_range(self) -> None:
         """Warn if the rows taken were on another scale than the fitted one."""

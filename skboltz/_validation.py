@@ -162,6 +162,18 @@ def check_shape(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     return values
 
 
+def check_magnitude(name: str, values: Array, limit: float) -> None:
+    """Refuse infinities, and numbers so large that they would overflow. NaN passes."""
+    if (
+        values.size
+        and max(-float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))) > limit
+    ):
+        raise ValueError(
+            f"{name} contains infinity or a number beyond {limit:g}. Values must be finite and "
+            "below that: rescale them, or leave them out as missing."
+        )
+
+
 def check_numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     """A float64 array of this shape with finite values."""
     values = np.asarray(values)
@@ -169,6 +181,7 @@ def check_numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:
         raise ValueError(f"{name} must have shape {shape}; got {values.shape}.")
     if values.dtype.kind not in "biufO" or not np.isfinite(values := values.astype(float)).all():
         raise ValueError(f"{name} must be finite real numbers.")
+    check_magnitude(name, values, 1e150)
     return values
 
 

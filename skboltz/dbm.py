@@ -10,30 +10,19 @@ from sklearn.utils.validation import check_is_fitted
 from ._binary_model import BinaryModel
 from ._inference.layers import sampled_log_evidence, top_down_visible
 from ._inference.posterior import posterior_means
-from ._networks.layered import LayeredNetwork
+from ._networks.layered import SPARSE_ACTIVITY, LayeredNetwork
 from ._random import Purpose, chain_keys, stream
 from ._scaling import to_input_scale
 from ._training.binary import BinaryLearner, Prior
-from ._training.deep import MultiPrediction, pretrain_layers
+from ._training.deep import MultiPrediction, clamped_layers, pretrain_layers
 from ._training.loop import Plan
-from ._training.rules import Rule, clamped_mean_field
+from ._training.rules import Rule
 from ._typing import Array, Matrix, Seed
-from ._validation import FLAG, check_shape, float_type, integer, one_of, sequence
+from ._validation import FLAG, PROBABILITY, check_shape, float_type, integer, one_of, sequence
 
-
-def mixed(network, states, free, keys, out, n_sweeps):
-    from ._kernels.units import binarise
-
-    clamped_mean_field(network, states, free, keys, out, n_sweeps)
-    k = int(T["gibbs"] * len(states))
-    if k:
-        s = np.where(free[:k], binarise(states[:k], keys[:k]), states[:k])
-        s[:, network.odd] = network.odd_field(s[:, network.even])
-        out[:k] = s
-        out[:k, network.odd] = 1 / (1 + np.exp(-s[:, network.odd]))
-
-
-T = dict(act=0.1, top=0.1, init=0.01, gibbs=0)
+# Mean field ignores how hidden layers covary, which acts as a strong decay on the upper weights
+# and lets a few upper units crowd out the rest. Half-active upper units that learn slowly all last.
+_UPPER_ACTIVITY, _UPPER_RATE = 0.5, 0.25
 
 
 class DeepBoltzmannMachine(BinaryModel):
@@ -48,8 +37,9 @@ class DeepBoltzmannMachine(BinaryModel):
     hidden_layer_sizes : sequence of int, default=(256, 64)
         Units in each hidden layer, from the bottom.
     algorithm : {"auto", "pcd", "pt", "multi_prediction"}, default="auto"
-        Variational stochastic maximum likelihood with persistent chains; or back-propagation
-        through mean field, which completes rows better but is a poor density model.
+        "pcd" is stochastic maximum likelihood with mean field and persistent chains, and "pt" adds
+        parallel tempering; "auto" chooses between them as `BernoulliRBM2` does. "multi_prediction"
+        back-propagates through mean field; it completes rows better, but is a poor density model.
     pretrain : bool, default=False
         Start from a stack of RBMs that are trained one at a time, for a quarter of `n_iter` each.
     output_layer : int or {"top", "all"}, default="all"
@@ -65,9 +55,13 @@ class DeepBoltzmannMachine(BinaryModel):
         Epochs. "auto" makes about ``max(5000, 80 * sqrt(n_samples))`` steps of 100 rows, in at
         most 1,000 epochs.
     n_gibbs_steps : int or "auto", default="auto"
-        Gibbs sweeps per step. "auto" is 5.
+        Gibbs sweeps per step. "auto" is 5, or 1 under tempering.
     n_mean_field_steps : int, default=5
         Mean-field sweeps per step. After training, each row is swept until it settles.
+    posterior_sampling : float, default=0.5
+        The share of each minibatch whose upper layers are sampled from the mean field before the
+        gradient is taken. 0 is purely variational, and leaves many upper units idle; 1 keeps them
+        all in use, but loosens the bound.
     n_chains : int or "auto", default="auto"
         Persistent chains. "auto" is `batch_size`, from 10 to 100, or to 50 under tempering.
     n_temperatures : int, default=10
@@ -152,6 +146,7 @@ class DeepBoltzmannMachine(BinaryModel):
         "pretrain": FLAG,
         "output_layer": integer(1) | one_of("top", "all"),
         "n_mean_field_steps": integer(1),
+        "posterior_sampling": PROBABILITY,
     }
     _structure = ("hidden_layer_sizes",)
 
@@ -167,6 +162,7 @@ class DeepBoltzmannMachine(BinaryModel):
         n_iter: int | str = "auto",
         n_gibbs_steps: int | str = "auto",
         n_mean_field_steps: int = 5,
+        posterior_sampling: float = 0.5,
         n_chains: int | str = "auto",
         n_temperatures: int = 10,
         alpha: float | str = "auto",
@@ -191,6 +187,7 @@ class DeepBoltzmannMachine(BinaryModel):
         self.n_iter = n_iter
         self.n_gibbs_steps = n_gibbs_steps
         self.n_mean_field_steps = n_mean_field_steps
+        self.posterior_sampling = posterior_sampling
         self.n_chains = n_chains
         self.n_temperatures = n_temperatures
         self.alpha = alpha
@@ -339,16 +336,10 @@ class DeepBoltzmannMachine(BinaryModel):
         self._output_depths()
 
     def _initial_network(self, visible_means: Array, rng: np.random.Generator) -> LayeredNetwork:
-        net = LayeredNetwork.random(visible_means, self.hidden_layer_sizes, self.sparsity, rng)
-        for c in net.coefs[1:]:
-            c *= T["init"] / 0.01
-        for l in net.layers[2:]:
-            net.means[l] = T["top"]
-        net.biases[:] = (
-            np.log(net.means / (1 - net.means))
-            - np.r_[net.weights @ net.means[net.odd], net.means[net.even] @ net.weights]
-        )
-        return net
+        first, *upper = self.hidden_layer_sizes
+        means = [visible_means, np.full(first, self.sparsity or SPARSE_ACTIVITY)]
+        upper_activity = self.sparsity or (SPARSE_ACTIVITY if self.pretrain else _UPPER_ACTIVITY)
+        return LayeredNetwork.random(means + [np.full(size, upper_activity) for size in upper], rng)
 
     def _warm_up(self, learner: BinaryLearner, rows: Array, plan: Plan) -> None:
         if self.pretrain:
@@ -378,8 +369,12 @@ class DeepBoltzmannMachine(BinaryModel):
     def _rule(self, network: LayeredNetwork) -> Rule:
         if self.algorithm == "multi_prediction":
             return MultiPrediction(self.n_mean_field_steps)
-        clamped = partial(mixed, n_sweeps=self.n_mean_field_steps)
+        clamped = partial(
+            clamped_layers, n_sweeps=self.n_mean_field_steps, sampled_share=self.posterior_sampling
+        )
         return self._persistent_rule(network, clamped, n_sweeps=5)
 
     def _prior(self, network: LayeredNetwork, n_rows: int) -> Prior:
-        return Prior(l2=self._weight_decay(network, n_rows), sparsity=self.sparsity)
+        from_scratch = not self.pretrain and self.algorithm != "multi_prediction"
+        upper_rate = _UPPER_RATE if from_scratch else 1.0
+        return Prior(self._weight_decay(network, n_rows), 0.0, self.sparsity, upper_rate)

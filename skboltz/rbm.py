@@ -11,7 +11,7 @@ from ._binary_model import BinaryModel
 from ._inference.posterior import log_evidence, posterior_means
 from ._inference.pseudo_likelihood import pseudo_log_likelihood
 from ._kernels.units import activate, binarise
-from ._networks.layered import LayeredNetwork
+from ._networks.layered import SPARSE_ACTIVITY, LayeredNetwork
 from ._random import Purpose, chain_keys, stream
 from ._scaling import UnitRows, is_unit_range, to_input_scale
 from ._shards import checkpoint, split
@@ -338,7 +338,8 @@ class BernoulliRBM2(BinaryModel):
         return len(self.components_)
 
     def _initial_network(self, visible_means: Array, rng: np.random.Generator) -> LayeredNetwork:
-        return LayeredNetwork.random(visible_means, [self.n_components], self.sparsity, rng)
+        hidden_means = np.full(self.n_components, self.sparsity or SPARSE_ACTIVITY)
+        return LayeredNetwork.random([visible_means, hidden_means], rng)
 
     def _network(self, dtype: type) -> LayeredNetwork:
         means, n_visible = self._training["means"], self.n_features_in_

@@ -18,7 +18,16 @@ from ._random import Purpose, as_seed, stream
 from ._shards import Team, split
 from ._training.choice import fit_choices
 from ._typing import Array, Matrix, Seed
-from ._validation import FLAG, NONE, check_arguments, instance, integer, one_of, refusing_text
+from ._validation import (
+    FLAG,
+    NONE,
+    check_arguments,
+    check_magnitude,
+    instance,
+    integer,
+    one_of,
+    refusing_text,
+)
 from .ratings import RatingsRBM
 
 _BLEND_RATINGS, _BLEND_SHARE = 10_000, 0.1
@@ -439,4 +448,5 @@ def _check_ratings(y: Any, n_pairs: int, name: str) -> Array:
     values = column_or_1d(values, warn=True)
     if len(values) != n_pairs:
         raise ValueError(f"{name} has {len(values)} ratings for {n_pairs} (user, item) pairs.")
+    check_magnitude(name, values, matrix.LARGEST_RATING)
     return values

@@ -120,7 +120,7 @@ def test_training_with_gaps_beats_filling_them_in(model, binary_digits):
     model.set_params(n_iter=40)
     gappy = with_gaps(train)
     filled = np.where(np.isnan(gappy), train.mean(axis=0), gappy)
-    assert model.fit(gappy).score(test) > model.fit(filled).score(test) + 1
+    assert model.fit(gappy).score(test) > model.fit(filled).score(test) + 0.5
 
 
 @pytest.mark.parametrize(

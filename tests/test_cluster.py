@@ -2,6 +2,7 @@
 
 import os
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -22,8 +23,9 @@ X = tastes()
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "3s"})
+    with impatient, LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
         yield client
 
 
@@ -72,16 +74,19 @@ def test_shards_run_elsewhere_and_their_errors_come_back(backend):
             team.map_anywhere(lambda *_: 1 / 0, range(2), X, X)
 
 
-def test_a_fit_survives_the_loss_of_a_worker(client, monkeypatch):
+@pytest.mark.parametrize("position", [0, 1])
+def test_a_fit_survives_the_loss_of_a_worker(client, monkeypatch, position):
     expected, step = fit(n_jobs=1), RatingsLearner.step
 
     def step_then_kill(self, *arguments):
         step(self, *arguments)
         if self.optimizer.n_steps == 2:
-            os.kill(next(iter(client.run(os.getpid).values())), 9)
+            assert self.team._cluster is not None
+            os.kill(victim, 9)
 
     monkeypatch.setattr(RatingsLearner, "step", step_then_kill)
-    before = set(client.run(os.getpid).values())
+    client.wait_for_workers(2)
+    victim = sorted(client.run(os.getpid).values())[-position]
     with parallel_config(backend="dask"):
         assert_array_equal(fit(), expected)
-    assert set(client.run(os.getpid).values()) != before
+    assert victim not in client.run(os.getpid).values()

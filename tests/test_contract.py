@@ -220,12 +220,12 @@ def test_an_interrupted_fit_can_go_on(subject, monkeypatch):
 @pytest.mark.parametrize(
     "endless",
     [
-        lambda: skboltz.BernoulliRBM2(n_iter=10**9, n_jobs=2).fit(coin_flips(999, 99)),
+        lambda: skboltz.BernoulliRBM2(n_iter=10**9, n_jobs=2).fit(coin_flips(999, 999)),
         lambda: random_rbm(99, 99).set_params(n_jobs=2).gibbs(coin_flips(9999, 99), n_steps=10**6),
         lambda: (
             random_machine(99).set_params(n_jobs=2).recall(coin_flips(9999, 99), n_sweeps=10**6)
         ),
-        lambda: random_machine(99).set_params(n_jobs=2).log_partition(n_steps=10**7),
+        lambda: random_machine(400).set_params(n_jobs=2).log_partition(n_steps=10**7),
         lambda: anneal(random_machine(500).to_energy(), n_sweeps=10**7, n_jobs=2),
     ],
     ids=["fit", "gibbs", "recall", "log_partition", "anneal"],

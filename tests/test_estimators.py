@@ -1,6 +1,5 @@
 """What every estimator promises to scikit-learn."""
 
-
 import numpy as np
 import pytest
 from helpers import coin_flips

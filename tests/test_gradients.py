@@ -21,7 +21,7 @@ def mean_gradient(model, X, rng, n_steps=20):
     )
     with Team(1) as team:
         steps = [rule.gradient(network, batch, rng, team) for _ in range(n_steps + 5)][5:]
-    weights = np.mean([step.left.T @ step.right for step in steps], axis=0)
+    weights = np.mean([step.weights() for step in steps], axis=0)
     return weights, np.mean([step.biases for step in steps], axis=0)
 
 
@@ -51,13 +51,13 @@ def test_expected_machine_gradient(rng, algorithm, gap_share):
 
 
 @pytest.mark.parametrize("sizes", [(5, 3, 2), (5, 3, 2, 2)])
-def test_expected_dbm_gradient_where_mean_field_is_nearly_exact(rng, sizes):
-    model, X = random_dbm(sizes, scale=0.25), coin_flips(8, 5)
+def test_expected_dbm_gradient_under_weak_couplings(rng, sizes):
+    model, X = random_dbm(sizes, scale=0.25, posterior_sampling=1), coin_flips(8, 5)
     network, exact = model._network(float), Oracle.of(model).gradient(X)
     weights, biases = mean_gradient(model, X, rng)
     order = np.argsort(np.r_[tuple(network.layers)])
     exact = exact[order][:, order]
-    assert_allclose(weights, exact[network.even, network.odd], atol=0.015)
+    assert_allclose(weights, exact[network.even, network.odd], atol=0.01)
     assert_allclose(biases, exact.diagonal(), atol=0.01)
 
 
@@ -73,7 +73,7 @@ def test_multi_prediction_matches_finite_differences(sizes):
         return np.log(np.where(truth, guess, 1 - guess)).sum() / len(X)
 
     gradient = MultiPrediction(3).backpropagate(network, X, targets, len(X))
-    assert_allclose(gradient.left.T @ gradient.right, slopes(objective, network.weights), atol=1e-7)
+    assert_allclose(gradient.weights(), slopes(objective, network.weights), atol=1e-7)
     assert_allclose(gradient.biases, slopes(objective, network.biases), atol=1e-7)
 
 
@@ -96,7 +96,7 @@ def test_a_step_is_the_step_of_the_centred_model(rng, shape):
     states = coin_flips(20, n_visible + n_hidden).astype(np.float32)
     shares = np.repeat(np.float32([0.1, -0.1]), 10)[:, None]
     pull = (shares * states).sum(axis=0)
-    gradient = Gradient(states[:, :n_visible], shares * states[:, n_visible:], pull, network.means)
+    gradient = Gradient(states[:, :n_visible], states[:, n_visible:], shares, pull, network.means)
     weights, biases = network.weights.copy(), network.biases.copy()
 
     # An optimiser that has long seen gradients of size 1 takes plain gradient steps.

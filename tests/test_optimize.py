@@ -159,7 +159,7 @@ def test_penalty_constraints_are_met():
     costs, others = np.random.default_rng(0).random(64), 1 - np.eye(8)
     clashes = np.kron(np.eye(8), others) + np.kron(others, np.eye(8))
     best = (
-        anneal(Energy.from_qubo(clashes + np.diag(costs - 2)), random_state=0)
+        anneal(Energy.from_qubo(clashes + np.diag(costs - 2)), n_reads=2000, random_state=0)
         .states[0]
         .reshape(8, 8)
     )

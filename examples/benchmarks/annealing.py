@@ -6,7 +6,7 @@ from statistics import geometric_mean
 
 import numpy as np
 import pandas as pd
-from common import race, report, run, timed
+from common import race, report, timed
 from scipy import sparse
 
 from skboltz.optimize import Energy, anneal, evolve
@@ -96,5 +96,5 @@ def evolution(data):
         )
 
 
-if __name__ == "__main__":
-    run(__doc__, speed, records, evolution, on_request=[hard])
+PARTS = [speed, records, evolution]
+LONG_PARTS = [hard]

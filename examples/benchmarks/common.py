@@ -1,29 +1,12 @@
-"""Data loading, timing and reporting for the benchmarks.
+"""Data loading, timing and reporting for the benchmarks."""
 
-Each benchmark takes the data folder, laid out as docs/benchmarks.md describes, and optionally the
-names of the parts to run.
-"""
-
-import argparse
 import time
-from pathlib import Path
 from statistics import median
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 BINARY_SETS = ["nltcs", "plants", "baudio", "dna", "mushrooms", "book", "nips"]
-
-
-def run(description, *parts, on_request=()):
-    """Parse the command line and call the chosen parts with the data folder."""
-    by_name = {part.__name__: part for part in (*parts, *on_request)}
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=by_name, default=[p.__name__ for p in parts])
-    arguments = parser.parse_args()
-    for name in arguments.parts:
-        print(f"\n{name}: {by_name[name].__doc__}", flush=True)
-        by_name[name](arguments.data)
 
 
 def report(label, text):
@@ -36,14 +19,19 @@ def timed(function, *args, **kwargs):
     return result, time.perf_counter() - start
 
 
-def race(*functions, rounds=3):
+def race(*functions, rounds=3, pause=0.2):
     """Median seconds of each function over alternating runs."""
     times = []
     for _ in range(rounds):
         for function in functions:
-            time.sleep(0.3)  # BLAS threads spin for a while after the previous contestant
+            time.sleep(pause)  # BLAS threads spin for a while after the previous contestant
             times.append(timed(function)[1])
     return [median(times[k :: len(functions)]) for k in range(len(functions))]
+
+
+def on_one_thread(function, *args):
+    with threadpool_limits(1):
+        return function(*args)
 
 
 def grey_mnist(data):

@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from common import binary_mnist, grey_mnist, likelihood_bracket, race, report, run, timed
+from common import binary_mnist, grey_mnist, likelihood_bracket, race, report, timed
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
@@ -92,5 +92,5 @@ def record(data):
     report_bound(model, *binary_mnist(data), n_steps=50_000)
 
 
-if __name__ == "__main__":
-    run(__doc__, defaults, features, routes, on_request=[record])
+PARTS = [defaults, features, routes]
+LONG_PARTS = [record]

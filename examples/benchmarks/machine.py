@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from common import binary_set, report, run, timed
+from common import binary_set, report, timed
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 
@@ -52,5 +52,5 @@ def encoders(data):
     report("40-10-40, classic", f"{rate:.1%} of the completions in 5 runs")
 
 
-if __name__ == "__main__":
-    run(__doc__, density, imputation, encoders)
+PARTS = [density, imputation, encoders]
+LONG_PARTS = []

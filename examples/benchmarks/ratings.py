@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from common import race, report, run, timed
+from common import race, report, timed
 from scipy import sparse
 from sklearn.metrics import root_mean_squared_error
 from threadpoolctl import threadpool_limits
@@ -156,5 +156,5 @@ def scale(data):
     report("peak memory of the process, input included", f"{peak:.1f} GB")
 
 
-if __name__ == "__main__":
-    run(__doc__, accuracy, million, speed, variants, on_request=[scale])
+PARTS = [accuracy, million, speed, variants]
+LONG_PARTS = [scale]

@@ -9,15 +9,14 @@ from common import (
     binary_set,
     grey_mnist,
     likelihood_bracket,
+    on_one_thread,
     race,
     report,
-    run,
     timed,
 )
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
-from threadpoolctl import threadpool_limits
 
 from skboltz import BernoulliRBM2
 
@@ -25,11 +24,6 @@ from skboltz import BernoulliRBM2
 def converted(peer):
     weights = peer.components_, peer.intercept_visible_, peer.intercept_hidden_
     return BernoulliRBM2.from_weights(*weights)
-
-
-def on_one_thread(function, *args):
-    with threadpool_limits(1):
-        return function(*args)
 
 
 def compare(label, ours, theirs, X):
@@ -92,5 +86,5 @@ def record(data):
     report("with 100,000 AIS steps", likelihood_bracket(model, test, n_steps=100_000))
 
 
-if __name__ == "__main__":
-    run(__doc__, speed, likelihood, features, density, on_request=[record])
+PARTS = [speed, likelihood, features, density]
+LONG_PARTS = [record]

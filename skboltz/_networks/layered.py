@@ -16,7 +16,7 @@ from .._typing import Array, Matrix
 from .base import Conditional, Network
 
 # Sparse hidden units give better features and likelihoods than half-active ones, and run faster.
-_INITIAL_ACTIVITY = 0.1
+SPARSE_ACTIVITY = 0.1
 _INITIAL_SCALE = 0.01
 # A unit whose mean varies less than this from row to row carries next to no information.
 _IDLE_DEVIATION = 0.05
@@ -47,15 +47,8 @@ class LayeredNetwork(Network):
             self.mask = self._join([np.ones_like(coef) for coef in coefs], np.float32)
 
     @classmethod
-    def random(
-        cls,
-        visible_means: Array,
-        sizes: Sequence[int],
-        activity: float | None,
-        rng: np.random.Generator,
-    ) -> Self:
-        """Small random weights, and biases that give the units these means."""
-        means = [visible_means, *(np.full(size, activity or _INITIAL_ACTIVITY) for size in sizes)]
+    def random(cls, means: Sequence[Array], rng: np.random.Generator) -> Self:
+        """Small random weights, and biases that give each layer these means."""
         coefs = [
             _INITIAL_SCALE * rng.standard_normal((len(below), len(above)), np.float32)
             for below, above in pairwise(means)

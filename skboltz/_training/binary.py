@@ -30,11 +30,12 @@ class RowSource(Protocol):
 
 @dataclass(frozen=True)
 class Prior:
-    """Penalties on the mean log-likelihood."""
+    """What holds the weights back: penalties on the mean log-likelihood, and a slower pace."""
 
     l2: float
     l1: float = 0.0
     sparsity: float | None = None
+    upper_rate: float = 1.0  # a factor on the steps of weights above the first hidden layer
 
 
 class CompletionProbe:
@@ -87,7 +88,9 @@ class BinaryLearner:
         self.parameters = [network.weights, network.biases, network.means]
         self._offsets = network.means if self.centred else np.zeros_like(network.means)
         n_rows, n_columns = network.weights.shape
-        self._blocks = split(n_rows, _WEIGHTS_PER_SHARD // n_columns)
+        n_lower = n_rows if self.prior.upper_rate == 1 else network.n_visible
+        self._blocks = split(n_lower, _WEIGHTS_PER_SHARD // n_columns)
+        self._blocks += [slice(n_lower, n_rows)] if n_lower < n_rows else []
 
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
         network = self.network
@@ -111,12 +114,15 @@ class BinaryLearner:
         """With offsets m and bias gradient g, the centred gradient is G - m g' - g m'."""
         network, offsets, pull = self.network, self._offsets, gradient.biases
         rows, columns = network.row_units, network.column_units
-        right = np.concatenate([gradient.right, [-pull[columns], -offsets[columns]]])
+        right = np.concatenate([gradient.right, -pull[None, columns], -offsets[None, columns]])
         square = self.optimizer.moments("weights", network.weights.size)[0]
-        step = (self.optimizer.settings, self.prior.l2, self.prior.l1)
 
         def step_block(block: slice) -> Array:
-            left = np.concatenate([gradient.left[:, block], [offsets[block], pull[block]]])
+            settings = self.optimizer.settings.copy()
+            settings[0] *= self.prior.upper_rate if block.start >= network.n_visible else 1
+            left = np.empty((len(right), block.stop - block.start), np.float32)
+            np.multiply(gradient.left[:, block], gradient.shares, out=left[:-2])
+            left[-2], left[-1] = offsets[block], pull[block]
             row_shift, column_shift = ascend_centred(
                 network.weights,
                 network.mirror,
@@ -125,7 +131,9 @@ class BinaryLearner:
                 left,
                 right,
                 square,
-                *step,
+                settings,
+                self.prior.l2,
+                self.prior.l1,
             )
             # The biases take back what the step adds to the fields of units at their offsets.
             network.biases[block] -= row_shift

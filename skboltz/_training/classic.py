@@ -42,7 +42,7 @@ class ClassicRule(Rule):
             network, statistics.reshape(-1, network.n_units), len(visible) * self._n_sweeps
         )
         # A unit co-occurs with itself as often as it is on, so the diagonal covers the biases.
-        difference = gradient.left.T @ gradient.right * (network.mask + np.eye(network.n_units))
+        difference = gradient.weights() * (network.mask + np.eye(network.n_units))
         self._difference += _AVERAGING_RATE * (difference - self._difference)
         return gradient
 

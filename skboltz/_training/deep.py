@@ -16,12 +16,36 @@ from .loop import Plan, train
 from .optimizer import Optimizer
 from .rules import Gradient, Rule, contrast
 
+_PRETRAINING_SWEEPS = 3
+_WHOLE = np.ones((1, 1), np.float32)
+
 
 def _activated(field: Array, gain: float = 1.0) -> Array:
     if gain != 1:
         field *= gain
     activate(field)
     return field
+
+
+def clamped_layers(
+    network: Any,
+    states: Array,
+    free: Array,
+    keys: Array,
+    out: Array,
+    n_sweeps: int,
+    sampled_share: float,
+) -> None:
+    """The clamped average by mean field, which some rows follow with a draw of the even layers.
+
+    The odd layers then respond to that draw, which restores the covariance that mean field omits.
+    """
+    is_exact = network.mean_field(states, free, n_sweeps, 0.0)
+    if not is_exact and (n_sampled := round(sampled_share * len(states))):
+        sampled = states[:n_sampled]
+        np.copyto(sampled, binarise(sampled, keys), where=free[:n_sampled])
+        sampled[:, network.odd] = _activated(network.odd_field(sampled[:, network.even]))
+    out[:] = states
 
 
 class DoubledRBM(Rule):
@@ -93,13 +117,16 @@ class MultiPrediction(Rule):
             lambda rows: self.backpropagate(network, visible[rows], targets[rows], len(visible)),
             split(len(visible), 64, 4 * self._n_sweeps * network.weights.size),
         )
-        left, right, biases, activity = zip(*parts, strict=True)
-        if sum(map(len, left)) < network.n_even:
-            return Gradient(np.vstack(left), np.vstack(right), sum(biases), sum(activity))
-        # The factors are dense and taller than their product, which BLAS forms faster.
-        products = team.map(lambda part: part.left.T @ part.right, parts)
-        identity = np.eye(network.n_even, dtype=np.float32)
-        return Gradient(identity, sum(products), sum(biases), sum(activity))
+        lefts, rights, _, biases, activity = zip(*parts, strict=True)
+        if sum(map(len, lefts)) < network.n_even:
+            left, right = np.vstack(lefts), np.vstack(rights)
+        else:
+            # The factors are dense and taller than their product, which BLAS forms faster.
+            left, right = (
+                np.eye(network.n_even, dtype=np.float32),
+                sum(team.map(Gradient.weights, parts)),
+            )
+        return Gradient(left, right, _WHOLE, sum(biases), sum(activity))
 
     def backpropagate(
         self, network: LayeredNetwork, visible: Array, targets: Array, batch_size: int
@@ -131,7 +158,7 @@ class MultiPrediction(Rule):
         right = np.vstack([*odds[::-1], *odd_errors])
         biases = np.r_[sum(even_errors).sum(axis=0), sum(odd_errors).sum(axis=0)]
         return Gradient(
-            left, right, biases, np.r_[last.sum(axis=0), odds[-1].sum(axis=0)] / batch_size
+            left, right, _WHOLE, biases, np.r_[last.sum(axis=0), odds[-1].sum(axis=0)] / batch_size
         )
 
 
@@ -144,9 +171,10 @@ def pretrain_layers(
     plan = replace(plan, n_epochs=-(-plan.n_epochs // 4), patience=0)
     for depth, (below, above) in enumerate(pairwise(deep.layers)):
         rng = stream(seed, Purpose.START, 3, depth)
-        rule = DoubledRBM(2 if depth < top else 1, 2 if depth > 0 else 1, n_sweeps=PRE[0])
-        size = above.stop - above.start
-        rbm = LayeredNetwork.random(deep.means[below], [size], float(deep.means[above][0]), rng)
+        rule = DoubledRBM(
+            2 if depth < top else 1, 2 if depth > 0 else 1, n_sweeps=_PRETRAINING_SWEEPS
+        )
+        rbm = LayeredNetwork.random([deep.means[below], deep.means[above]], rng)
         rbm.biases /= np.repeat(rule.gains[::-1], rbm.weights.shape)
         rbm.prepare_sampling()
         learner = replace(
@@ -163,6 +191,3 @@ def pretrain_layers(
         )
         data = Features(data, rbm, rule)
     deep.prepare_sampling()
-
-
-PRE = [3]

@@ -22,12 +22,17 @@ _ROWS_PER_SHARD = 64
 
 
 class Gradient(NamedTuple):
-    """A gradient in factored form: `left.T @ right` for the weights, and `biases`."""
+    """A gradient in factored form: `left.T @ (shares * right)` for the weights, and `biases`."""
 
     left: Array
     right: Array
+    shares: Array  # a column, with a factor for each row of `left` and `right`
     biases: Array
     activity: Array  # each unit's mean with the data clamped
+
+    def weights(self) -> Array:
+        """The weights' gradient, multiplied out."""
+        return (self.left * self.shares).T @ self.right
 
 
 class Rule(ABC):
@@ -50,14 +55,6 @@ class Rule(ABC):
 
 # Fills the statistics (last argument) from states, their free mask and one key per row.
 ClampedPhase = Callable[[Network, Array, Array, Array, Array], None]
-
-
-def clamped_mean_field(
-    network: Network, states: Array, free: Array, keys: Array, out: Array, n_sweeps: int = 5
-) -> None:
-    """The variational estimate of the clamped average."""
-    network.mean_field(states, free, n_sweeps, 0.0)
-    out[:] = states
 
 
 def clamped_gibbs(
@@ -164,5 +161,5 @@ def contrast(network: Network, statistics: Array, n_clamped: int) -> Gradient:
     shares[:n_clamped] = 1 / n_clamped
     activity = shares[:n_clamped] @ statistics[:n_clamped]
     biases = activity + shares[n_clamped:] @ statistics[n_clamped:]
-    right = statistics[:, network.column_units] * shares[:, None]
-    return Gradient(statistics[:, network.row_units], right, biases, activity)
+    left, right = statistics[:, network.row_units], statistics[:, network.column_units]
+    return Gradient(left, right, shares[:, None], biases, activity)
