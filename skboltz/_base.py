@@ -1,7 +1,7 @@
 """The life cycle that all trained estimators share: fit, resume, and save."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -30,8 +30,8 @@ class Estimator(BaseEstimator):
     """Checked parameters, all-or-nothing fitting, and a versioned pickle of plain data."""
 
     _own_parameters: ClassVar[Mapping[str, Allowed]] = {}
-    # For parameters that hold an estimator: the class that None stands for.
-    _default_parts: ClassVar[Mapping[str, type]] = {}
+    # For parameters that hold an estimator: what makes the one that None stands for.
+    _default_parts: ClassVar[Mapping[str, Callable[[], Any]]] = {}
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Those of an inner estimator can be set while it is still None.

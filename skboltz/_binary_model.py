@@ -1,7 +1,6 @@
 """The questions that every fitted model of binary data answers."""
 
 import warnings
-import zlib
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -17,12 +16,22 @@ from ._inference import partition, posterior
 from ._inference.enumeration import total_enumeration_cost
 from ._inference.partition import LogPartition
 from ._inference.sampling import sample_visible
+from ._kernels.noise import checksum
 from ._networks.base import Network
 from ._random import Purpose, as_seed, chain_keys, stream
 from ._scaling import UnitRows, to_input_scale
 from ._shards import Team, checkpoint, split
 from ._typing import Array, Matrix, Seed
-from ._validation import NONE, Allowed, check_arguments, check_matrix, float_type, integer, one_of
+from ._validation import (
+    NONE,
+    Allowed,
+    check_arguments,
+    check_magnitude,
+    check_matrix,
+    float_type,
+    integer,
+    one_of,
+)
 from .optimize import Energy
 
 COMPLETION_METHODS = one_of("mean", "sample", "mode")
@@ -135,9 +144,9 @@ class BinaryModel(BinaryTraining):
             estimate = partition.converged_log_partition(network, anchors, n_chains, rng, team)
         if estimate.stderr > 1:
             warnings.warn(
-                f"This model's chains mix poorly: log Z is only known to lie near "
-                f"{estimate.forward:.1f} to {estimate.reverse:.1f}, and scores assume "
-                f"{estimate.value:.1f}. Persistent chains, a lower learning_rate or a higher "
+                f"This model's chains mix poorly: log Z is only known to be "
+                f"{estimate.value:.1f} +- {estimate.stderr:.1f}, so its scores are uncertain "
+                "by as much. Persistent chains, a lower learning_rate or a higher "
                 "alpha give models that mix better.",
                 ConvergenceWarning,
                 stacklevel=3,
@@ -267,12 +276,26 @@ class BinaryModel(BinaryTraining):
         check_is_fitted(self)
         return check_matrix(self, X, reset=False)
 
-    def _check_features(self, H: Matrix, n_features: int) -> Array:
-        """The argument of `inverse_transform`."""
-        H = check_array(H, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan")
-        if H.shape[1] != n_features:
-            raise ValueError(f"Expected the {n_features} features of transform; got {H.shape[1]}.")
-        return H
+    def _decode(self, H: Matrix, visible_means: Callable[[Any, Array], Array]) -> Array:
+        """`inverse_transform`, given `visible_means(network, features)` for a block of rows."""
+        check_is_fitted(self)
+        H = check_array(H, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name="H")
+        if H.shape[1] != self._n_features_out:
+            raise ValueError(
+                f"H must have the {self._n_features_out} columns of transform; got {H.shape[1]}."
+            )
+        network, out = (
+            self._network(float_type(H)),
+            np.empty((len(H), self.n_features_in_), H.dtype),
+        )
+
+        def decode(rows: slice) -> None:
+            check_magnitude("H", H[rows], 1e6)
+            out[rows] = to_input_scale(visible_means(network, H[rows]), self.input_range_)
+
+        with Team(self.n_jobs) as team:
+            team.map(decode, _blocks(len(H), network))
+        return out
 
     def _draw_seed(self, random_state: Seed) -> int:
         check_arguments(random_state=random_state)
@@ -287,11 +310,8 @@ class BinaryModel(BinaryTraining):
         """Share the rows of a checked X among threads, in blocks."""
         data = UnitRows(X, self.input_range_, network.weights.dtype.type)
         data.watch()
-        # Narrow rows come in larger blocks, so that a block outweighs the cost of a call.
-        size = max(_ROWS_PER_BLOCK, 2**17 // network.n_units)
-        size = min(size, _CELLS_PER_BLOCK // network.n_units)
         with Team(self.n_jobs) as team:
-            team.map(lambda rows: work(data, rows), split(X.shape[0], size))
+            team.map(lambda rows: work(data, rows), _blocks(X.shape[0], network))
         data.warn_about_range()
 
     def _map_rows(
@@ -308,6 +328,12 @@ class BinaryModel(BinaryTraining):
         return out
 
 
+def _blocks(n_rows: int, network: Network) -> list[slice]:
+    # Narrow rows come in larger blocks, so that a block outweighs the cost of a call.
+    size = max(_ROWS_PER_BLOCK, 2**17 // network.n_units)
+    return split(n_rows, min(size, _CELLS_PER_BLOCK // network.n_units))
+
+
 def _minimise_rows(
     energy: Energy, visible: Array, minimizer: Callable[..., Any], seed: int
 ) -> Array:
@@ -320,6 +346,6 @@ def _minimise_rows(
     return clamps
 
 
-def _fingerprint(network: Network) -> int:
+def _fingerprint(network: Network) -> list[int]:
     """Changes with the weights, also when they are edited in place."""
-    return zlib.crc32(network.weights.data, zlib.crc32(network.biases.data))
+    return [checksum(array.ravel().view(np.uint32)) for array in (network.weights, network.biases)]

@@ -28,7 +28,7 @@ from ._validation import check_matrix, float_type
 _BATCH_SIZE = 100
 _MOST_EPOCHS = 1000
 # A handful of rows is a list of patterns to store, not a sample to generalise from.
-_FEWEST_ROWS_FOR_PRIOR = 300
+_FEWEST_ROWS_FOR_PRIOR = 100
 _RATE = 0.01
 _N_ANCHORS, _ANCHOR_SWEEPS = 32, 25
 _ROWS_FOR_MEANS = 5000
@@ -124,6 +124,8 @@ class BinaryTraining(TrainedModel):
         self._fit_range(survey(X, team), resume)
         data = UnitRows(X, self.input_range_, np.float32)
         rows, probes = self._hold_out(data, X.shape[0], streaming)
+        if not streaming:
+            state.pop("anchored_at", None)
         state["n_rows"] = len(rows) + (state.get("n_rows", 0) if streaming else 0)
 
         network = self._starting_network(data, rows, resume, streaming)
@@ -245,11 +247,14 @@ class BinaryTraining(TrainedModel):
 
     def _conclude(self, learner: BinaryLearner) -> None:
         state, network = self._training, learner.network
-        rng = stream(state["seed"], Purpose.START, 2, len(self.history_))
-        rows = learner.probes["train_loss"].rows[:_N_ANCHORS]
-        seeds, free = network.start(learner.data.take(rows))
-        network.mean_field(seeds, free, 3, 0.0)
-        self._install(network, seeds, rng)
+        # A stream of many small chunks renews the anchors only now and then.
+        if learner.optimizer.n_steps >= 1.5 * state.get("anchored_at", 0):
+            rows = learner.probes["train_loss"].rows[:_N_ANCHORS]
+            seeds, free = network.start(learner.data.take(rows))
+            network.mean_field(seeds, free, 2, 0.0)
+            self._drop_anchors(network, seeds)
+            state["anchored_at"] = learner.optimizer.n_steps
+        self._install(network)
 
     def _begin_from_weights(self, n_visible: int, n_units: int, dtype: type) -> None:
         """Complete a model whose weights were given rather than learned."""
@@ -267,14 +272,20 @@ class BinaryTraining(TrainedModel):
         states = (rng.random((len(density), n_units)) < density).astype(np.float32)
         network.sweep(states, chain_keys(rng, len(states)), 4 * _ANCHOR_SWEEPS)
         network.means = (states.sum(axis=0) + 0.5) / (len(states) + 1)
-        self._install(network, states, rng)
+        self._drop_anchors(network, states)
+        exact.means = network.means
         exact.detach()
-        self._store_network(exact, dtype)
+        self._install(exact)
 
-    def _install(self, network: Network, seeds: Array, rng: np.random.Generator) -> None:
-        """Make `network` the fitted model; chains run from `seeds` will anchor reverse AIS."""
+    def _drop_anchors(self, network: Network, seeds: Array) -> None:
+        """Keep model samples from the neighbourhood of `seeds`, for reverse AIS to start from."""
+        rng = stream(self._training["seed"], Purpose.START, 2, len(self.history_))
         network.sweep(seeds, chain_keys(rng, len(seeds)), _ANCHOR_SWEEPS)
-        self._training.update(means=network.means, anchors=seeds.astype(bool))
+        self._training["anchors"] = seeds.astype(bool)
+
+    def _install(self, network: Network) -> None:
+        """Make `network` the fitted model."""
+        self._training["means"] = network.means
         self._store_network(network, np.dtype(self._training["dtype"]).type)
         self._memo = {"n_draws": 0}
 

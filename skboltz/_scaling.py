@@ -9,7 +9,7 @@ from ._shards import Team, split
 from ._typing import Array, Matrix
 from ._validation import check_magnitude
 
-_CELLS_PER_BLOCK = 2**20
+_CELLS_PER_BLOCK = 2**18
 _LARGEST_VALUE = 1e30  # a range must fit in float32
 
 
@@ -29,7 +29,8 @@ def column_extremes(X: Matrix) -> Array:
 
 def survey(X: Matrix, team: Team) -> Array:
     """`column_extremes` in bounded memory."""
-    cells_per_row = max(X.size // X.shape[0], 1)
+    # A stored value of a sparse matrix takes several temporary arrays.
+    cells_per_row = max(X.size // X.shape[0], 1) * (8 if sparse.issparse(X) else 1)
     blocks = split(X.shape[0], max(_CELLS_PER_BLOCK // cells_per_row, X.shape[1] // 16))
     return merge_extremes(team.map(lambda rows: column_extremes(X[rows]), blocks))
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
 from itertools import pairwise
 from queue import SimpleQueue
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -27,9 +27,9 @@ Shard = TypeVar("Shard")
 Result = TypeVar("Result")
 
 # Multiply-adds below which a shard is not worth handing to another thread.
-_SMALLEST_SHARD = 4_000_000
-# Starting and stopping joblib costs about this many seconds, so shorter calls do without it.
-_HIRING_DELAY = 0.01
+_SMALLEST_SHARD = 8_000_000
+# Starting and stopping joblib costs about a millisecond, so shorter calls do without it.
+_HIRING_DELAY = 0.002
 _helping = threading.local()
 
 
@@ -42,10 +42,12 @@ def even_slices(n_items: int, n_slices: int) -> Iterator[slice]:
 def split(n_items: int, size: int, work_per_item: float = float("inf")) -> list[slice]:
     """Shards of at most `size` items, or larger ones where an item is little work."""
     size = max(size, int(_SMALLEST_SHARD / max(work_per_item, 1)), 1)
+    if n_items <= size:
+        return [slice(0, n_items)]
     n_shards = -(-n_items // size)
-    if 1 < n_shards < n_items:
+    if n_shards < n_items:
         n_shards += n_shards % 2
-    return list(even_slices(n_items, max(n_shards, 1)))
+    return list(even_slices(n_items, n_shards))
 
 
 def balanced_slices(sizes: Array, capacity: int) -> list[slice]:
@@ -120,15 +122,26 @@ class Team:
             self._hire()
         return bool(self._n_helpers)
 
+    def expect(self, seconds: float) -> None:
+        """Announce so much work, so that helpers need not wait for the first shard to end."""
+        self._started -= seconds
+
     def _hire(self) -> None:
         n_threads = self._thread_count()
         self._n_helpers = n_threads - 1
         if self._n_helpers:
             parallel = Parallel(n_threads, backend="threading", return_as="generator", batch_size=1)
             helpers = parallel(delayed(self._help)() for _ in range(self._n_helpers))
-            self._cleanup.callback(list, helpers)
+            self._cleanup.callback(self._dismiss, parallel, helpers)
             for _ in range(self._n_helpers):
                 self._cleanup.callback(self._jobs.put, None)
+
+    def _dismiss(self, parallel: Parallel, helpers: Iterator[None]) -> None:
+        # joblib sleeps for 10 ms unless its tasks have already finished when it first looks.
+        for _ in range(20):
+            if parallel.n_completed_tasks < (self._n_helpers or 0):
+                sleep(1e-5)
+        list(helpers)
 
     def _thread_count(self) -> int:
         n_jobs = get_active_backend()[1] if self._n_jobs is None else self._n_jobs

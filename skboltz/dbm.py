@@ -12,7 +12,6 @@ from ._inference.layers import sampled_log_evidence, top_down_visible
 from ._inference.posterior import posterior_means
 from ._networks.layered import SPARSE_ACTIVITY, LayeredNetwork
 from ._random import Purpose, chain_keys, stream
-from ._scaling import to_input_scale
 from ._training.binary import BinaryLearner, Prior
 from ._training.deep import MultiPrediction, clamped_layers, pretrain_layers
 from ._training.loop import Plan
@@ -261,12 +260,13 @@ class DeepBoltzmannMachine(BinaryModel):
         X : ndarray of shape (n_samples, n_features)
             The reconstruction.
         """
-        check_is_fitted(self)
-        H = self._check_features(H, self._n_features_out)
-        network = self._network(float_type(H))
-        known = np.full((len(H), network.n_units), np.nan, H.dtype)
-        known[:, np.r_[tuple(network.layers[depth] for depth in self._output_depths())]] = H
-        return to_input_scale(top_down_visible(network, known), self.input_range_)
+
+        def visible_means(network: LayeredNetwork, features: Array) -> Array:
+            known = np.full((len(features), network.n_units), np.nan, features.dtype)
+            known[:, np.r_[tuple(network.layers[d] for d in self._output_depths())]] = features
+            return top_down_visible(network, known)
+
+        return self._decode(H, visible_means)
 
     def score_samples(self, X: Matrix, *, n_importance_samples: int = 0) -> Array:
         """The variational lower bound on each row's log-likelihood; exact for tiny models.

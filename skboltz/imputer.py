@@ -1,5 +1,6 @@
 """Filling in missing values inside a Pipeline."""
 
+from functools import partial
 from typing import ClassVar, Self
 
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
@@ -22,7 +23,8 @@ class BoltzmannImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     Parameters
     ----------
     estimator : BoltzmannMachine, BernoulliRBM2 or DeepBoltzmannMachine, default=None
-        The model to clone and fit; None is ``BoltzmannMachine()``.
+        The model to clone and fit; None is ``BoltzmannMachine(algorithm="pcd")``, since
+        tempering would triple the time and matters little to conditional probabilities.
     method : {"mean", "mode", "sample"}, default="mean"
         How the model's `complete` fills the gaps.
     random_state : int, Generator or RandomState, default=None
@@ -55,7 +57,7 @@ class BoltzmannImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         "estimator": instance("one of skboltz's models of binary data", BinaryModel) | NONE,
         "method": COMPLETION_METHODS,
     }
-    _default_parts: ClassVar = {"estimator": BoltzmannMachine}
+    _default_parts: ClassVar = {"estimator": partial(BoltzmannMachine, algorithm="pcd")}
 
     def __init__(
         self,

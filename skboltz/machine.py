@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from scipy.special import logit
-from sklearn.utils.validation import check_is_fitted
 
 from ._base import resolve
 from ._binary_model import BinaryModel
@@ -272,12 +271,13 @@ class BoltzmannMachine(BinaryModel):
         X : ndarray of shape (n_samples, n_features)
             The reconstruction.
         """
-        check_is_fitted(self)
-        H, n_visible = self._check_features(H, self._n_features_out), self.n_features_in_
-        network = self._network(float_type(H))
-        known = np.full((len(H), network.n_units), np.nan)
-        known[:, -H.shape[1] :] = H
-        return to_input_scale(posterior_means(network, known)[:, :n_visible], self.input_range_)
+
+        def visible_means(network: GraphNetwork, features: Array) -> Array:
+            known = np.full((len(features), network.n_units), np.nan)
+            known[:, -features.shape[1] :] = features
+            return posterior_means(network, known)[:, : network.n_visible]
+
+        return self._decode(H, visible_means)
 
     def recall(self, X: Matrix, *, temperature: float = 0.0, n_sweeps: int = 20) -> Array:
         """Correct damaged patterns: start from them, clamp nothing, and cool into a minimum.

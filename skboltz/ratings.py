@@ -73,7 +73,8 @@ class RatingsRBM(TrainedModel):
         Adam's step size at the schedule's peak. "auto" is about 0.005, or 0.01 for "cd", and
         higher in short fits.
     batch_size : int or "auto", default="auto"
-        Most rows in a minibatch. "auto" makes 12 batches an epoch, or more on large data.
+        Most rows in a minibatch. "auto" makes about 12 batches an epoch: more on large data,
+        and down to 4 where items have very few ratings each.
     n_iter : int or "auto", default="auto"
         Epochs. "auto" is 60, and falls to 10 between one and a hundred million ratings; half
         that under "cd", which has no dropout against overfitting.

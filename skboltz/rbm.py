@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted
 
 from ._base import resolve
 from ._binary_model import BinaryModel
@@ -25,6 +24,7 @@ from ._typing import Array, Matrix, Seed
 from ._validation import check_arguments, check_shape, float_type, one_of
 
 _SWEEPS_WORTH_PREPARING = 200
+_GAP_SWEEPS = 10
 
 
 class BernoulliRBM2(BinaryModel):
@@ -254,12 +254,15 @@ class BernoulliRBM2(BinaryModel):
         X : ndarray of shape (n_samples, n_features)
             The reconstruction.
         """
-        check_is_fitted(self)
-        H = self._check_features(H, self._n_features_out)
-        network = self._network(float_type(H))
-        visible = network.even_field(np.where(np.isnan(H), network.means[network.odd], H))
-        activate(visible)
-        return to_input_scale(visible, self.input_range_)
+
+        def visible_means(network: LayeredNetwork, hidden: Array) -> Array:
+            if np.isnan(hidden.max()):
+                hidden = np.where(np.isnan(hidden), network.means[network.odd], hidden)
+            field = network.even_field(hidden)
+            activate(field)
+            return field
+
+        return self._decode(H, visible_means)
 
     def free_energy(self, X: Matrix) -> Array:
         """``F(v) = -a'v - sum_j softplus(W_j v + b_j)``, so that ``log p(v) = -F(v) - log Z``.
@@ -299,7 +302,7 @@ class BernoulliRBM2(BinaryModel):
         Parameters
         ----------
         v : {array-like, sparse matrix} of shape (n_samples, n_features) or (n_features,)
-            Where the chains start. NaN cells start at their posterior means.
+            Where the chains start. NaN cells start at their mean-field values.
         n_steps : int, default=1
             Steps to take.
         random_state : int, Generator or RandomState, default=None
@@ -321,7 +324,8 @@ class BernoulliRBM2(BinaryModel):
         samples: Array = np.empty(X.shape, bool)
 
         def run(data: UnitRows, rows: slice) -> None:
-            means = posterior_means(network, data.take(rows))
+            means, free = network.start(data.take(rows))
+            network.mean_field(means, free, _GAP_SWEEPS, 0.0)
             states = binarise(means, keys[rows])
             for steps in split(n_steps, _SWEEPS_WORTH_PREPARING):
                 checkpoint()

@@ -77,7 +77,7 @@ def test_each_route_beats_its_starting_point(binary_digits, sizes, route, monkey
 
     def quality():
         model = DeepBoltzmannMachine(sizes, n_iter=60, random_state=0, **route).fit(train)
-        if model.algorithm == "pcd":
+        if model.algorithm != "multi_prediction":
             return model.score(test)
         return -np.sum((model.complete(with_gaps(test)) - test) ** 2, axis=1).mean()
 

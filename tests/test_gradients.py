@@ -68,7 +68,7 @@ def test_multi_prediction_matches_finite_differences(sizes):
 
     def objective():
         states, free = network.start(np.where(targets, np.nan, X))
-        network.mean_field(states, free, 4, -1.0)  # three sweeps, then the odd layers once more
+        network.mean_field(states, free, 4, 0.0)  # three sweeps, then the odd layers once more
         guess, truth = states[:, :5][targets], X[targets]
         return np.log(np.where(truth, guess, 1 - guess)).sum() / len(X)
 

@@ -88,8 +88,8 @@ def routes(data):
 
 def record(data):
     """A larger model and a longer fit."""
-    model = DeepBoltzmannMachine((1000, 200), n_iter=100, random_state=0)
-    report_bound(model, *binary_mnist(data), n_steps=50_000)
+    model = DeepBoltzmannMachine((1000, 200), n_iter=50, random_state=0)
+    report_bound(model, *binary_mnist(data), n_steps=30_000)
 
 
 PARTS = [defaults, features, routes]

@@ -48,8 +48,8 @@ def encoders(data):
             completion_rate(train_encoder(n, n_hidden, algorithm, seed)) for seed in range(n_runs)
         ]
         report(f"{n}-{n_hidden}-{n}, {algorithm}", f"{rates.count(1)} of {n_runs}")
-    rate = np.mean([completion_rate(train_encoder(40, 10, "classic", seed)) for seed in range(5)])
-    report("40-10-40, classic", f"{rate:.1%} of the completions in 5 runs")
+    rate = np.mean([completion_rate(train_encoder(40, 10, "classic", seed)) for seed in range(2)])
+    report("40-10-40, classic", f"{rate:.1%} of the completions in 2 runs")
 
 
 PARTS = [density, imputation, encoders]

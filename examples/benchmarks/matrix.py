@@ -12,7 +12,7 @@ import pandas as pd
 from common import binary_mnist, grey_mnist, on_one_thread, race, report, timed
 from scipy import sparse
 from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import Pipeline
@@ -36,7 +36,7 @@ def cell(label, ours, name, *references):
     tracemalloc.stop()
     n_calls = int(np.clip(0.005 / seconds, 1, 100))
     contestants = [lambda f=f: [f() for _ in range(n_calls)] for f in (ours, *references)]
-    mine, *theirs = np.divide(race(*contestants, pause=min(0.15, 5 * seconds)), n_calls)
+    mine, *theirs = np.divide(race(*contestants, pause=0.15), n_calls)
     report(
         label, f"{1000 * mine:9.2f} ms {min(theirs) / mine:6.1f}x {name:<15}{peak / 1e6:7.1f} MB"
     )
@@ -163,7 +163,7 @@ def rbm_calls(data):
         )
 
     def search(rbm):
-        pipeline = Pipeline([("rbm", rbm), ("classifier", LogisticRegression(tol=0.01))])
+        pipeline = Pipeline([("rbm", rbm), ("classifier", RidgeClassifier())])
         digits, labels = load_digits(return_X_y=True)
         GridSearchCV(pipeline, {"rbm__n_components": [64, 256]}, cv=2).fit(digits / 16, labels)
 

@@ -129,14 +129,13 @@ def speed(data):
 
 
 def variants(data):
-    """MovieLens 1M: the 2007 model, and a long fit."""
+    """MovieLens 1M: the 2007 model."""
     train, test = load(data, "movielens-1m")
     classic = RatingsRBM(algorithm="cd", visible="softmax")
     for side in ("user", "item"):
         report_fit(
             f"CD, softmax, {side}-based", train, test, classic, orientation=side, ranking=False
         )
-    report_fit("512 hidden, 150 epochs", train, test, RatingsRBM(512, n_iter=150), ranking=False)
 
 
 def scale(data):

@@ -40,8 +40,8 @@ def speed(data):
         peer = BernoulliRBM(500, learning_rate=0.01, **options)
         compare(f"epoch, batch {batch_size}", model.fit, peer.fit, X)
     compare("transform", model.transform, peer.transform, X)
-    report("log-likelihood after that epoch", likelihood_bracket(model, test))
-    report("the same for the peer", likelihood_bracket(converted(peer), test))
+    report("log-likelihood after that epoch", f"{model.score(test):.2f}")
+    report("the same for the peer", f"{converted(peer).score(test):.2f}")
 
     tracemalloc.start()
     model.fit(X)
@@ -57,7 +57,7 @@ def likelihood(data):
     report("fit", f"{seconds:.0f} s")
     score, seconds = timed(model.score, test)
     report("first score", f"{score:.2f} in {seconds:.1f} s")
-    report("with 100,000 AIS steps", likelihood_bracket(model, test, n_steps=100_000))
+    report("with 50,000 AIS steps", likelihood_bracket(model, test, n_steps=50_000))
 
 
 def features(data):
@@ -81,9 +81,9 @@ def density(data):
 def record(data):
     """A long fit on binary MNIST."""
     X, test = binary_mnist(data)
-    model = BernoulliRBM2(500, n_iter=200, n_gibbs_steps=10, random_state=0)
+    model = BernoulliRBM2(500, n_iter=120, n_gibbs_steps=10, random_state=0)
     report("fit", f"{timed(model.fit, X)[1]:.0f} s")
-    report("with 100,000 AIS steps", likelihood_bracket(model, test, n_steps=100_000))
+    report("with 50,000 AIS steps", likelihood_bracket(model, test, n_steps=50_000))
 
 
 PARTS = [speed, likelihood, features, density]

@@ -60,6 +60,7 @@ class Annealer:
             sweep, shards, cost = Annealer._sweep_chains, split(n_reads, 8), 8 * self._chain_cost
 
         falls = np.zeros(len(temperatures))
+        team.expect(1e-9 * cost * self.n_units * len(temperatures))
         longest = int(_NANOSECONDS_PER_STAGE / (cost * self.n_units + 1000))
         for stage in split(len(temperatures), longest):
             tickets = [(states[reads], keys[reads]) for reads in shards]

@@ -1,6 +1,7 @@
 """log Z: exact, or bracketed by annealed importance sampling (AIS) in both directions."""
 
 import math
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,10 +28,10 @@ class LogPartition:
     Attributes
     ----------
     value : float
-        The figure that scores use: `forward`, unless `reverse` is clearly larger, which means that
-        the forward run missed part of the model's mass.
+        The figure that scores use: `forward`, unless another run shows clearly that the forward run
+        missed part of the model's mass; then that run's larger figure.
     stderr : float
-        Its standard error; half the distance between the two estimates if they disagree.
+        Its standard error; half the distance between the two runs in that case.
     method : {"exact", "ais"}
         How it was computed.
     forward : float
@@ -74,26 +75,54 @@ def annealed_log_partition(
     training data, so that it notices mass which the forward run never reached.
     """
     path = annealing_path(n_steps)
-    log_base = float(np.logaddexp(0, network.base_biases().astype(float)).sum())
-
-    states = np.zeros((n_chains, network.n_units), np.float32)
-    log_weights = traverse_in_shards(network, states, chain_keys(rng, n_chains), path, team)
-    gain, stderr = _log_mean(log_weights)
-    forward = log_base + gain
+    states, log_weights = _anneal_forward(network, n_chains, path, rng, team)
+    forward, stderr = _log_mean(log_weights)
 
     n_each = max(n_chains // 4, 2)
     survivors = rng.choice(n_chains, n_each, p=np.exp(log_weights - log_sum_exp(log_weights)))
-    states = np.vstack([states[survivors], anchors[rng.choice(len(anchors), n_each)]])
+    starts = np.vstack([states[survivors], anchors[rng.choice(len(anchors), n_each)]])
     way_back = np.concatenate([np.ones(n_steps // 16), path[::-1]])
-    losses = traverse_in_shards(network, states, chain_keys(rng, len(states)), way_back, team)
-    loss, reverse_stderr = _log_mean(_telling_losses(*np.split(losses, 2)))
-    reverse = log_base - loss
+    losses = traverse_in_shards(
+        network, starts.copy(), chain_keys(rng, len(starts)), way_back, team
+    )
+    loss, reverse_stderr = _log_mean(losses)
+    reverse = _log_base(network) - loss
+
+    rivals = [(reverse, reverse_stderr)]
+    # A chain from a mode that annealing never finds has a far lower weight than the rest, which
+    # their mean hides. Annealing from independent units that resemble it tells that mode's mass.
+    usual = losses[:n_each]
+    if losses.min() < usual.mean() - 4 * usual.std() - 1:
+        nearby = _centred_on(network, starts[losses.argmin()])
+        rivals.append(_log_mean(_anneal_forward(nearby, n_each, path, rng, team)[1]))
 
     value = forward
-    if reverse - forward > 3 * math.hypot(stderr, reverse_stderr):
-        value, stderr = reverse, max(reverse_stderr, (reverse - forward) / 2)
+    for rival, rival_stderr in sorted(rivals):
+        if rival - value > 3 * math.hypot(stderr, rival_stderr):
+            value, stderr = rival, max(rival_stderr, (rival - forward) / 2)
     size = effective_sample_size(log_weights)
     return LogPartition(value, stderr, "ais", forward, reverse, size, n_steps)
+
+
+def _anneal_forward(
+    network: Network, n_chains: int, path: Array, rng: np.random.Generator, team: Team
+) -> tuple[Array, Array]:
+    """Final states, and log weights whose mean weight estimates Z."""
+    states = np.zeros((n_chains, network.n_units), np.float32)
+    gains = traverse_in_shards(network, states, chain_keys(rng, n_chains), path, team)
+    return states, _log_base(network) + gains
+
+
+def _log_base(network: Network) -> float:
+    return float(np.logaddexp(0, network.base_biases().astype(float)).sum())
+
+
+def _centred_on(network: Network, state: Array) -> Network:
+    """The same network, with the means of the mode in which `state` lies."""
+    means, nearby = state[None].copy(), copy(network)
+    network.mean_field(means, np.ones(means.shape, bool), 10, 0.0)
+    nearby.means = means[0].clip(0.01, 0.99)
+    return nearby
 
 
 def converged_log_partition(
@@ -109,18 +138,6 @@ def converged_log_partition(
         # The error falls with the square root of the length.
         growth = np.clip(2 * (estimate.stderr / _TARGET_STDERR) ** 2, 2, 8)
         n_steps = longest if 2 * growth * n_steps > longest else int(growth * n_steps)
-
-
-def _telling_losses(of_survivors: Array, of_anchors: Array) -> Array:
-    """The reverse weights to average.
-
-    A chain from a heavy mode that annealing never finds has a far lower weight than the rest,
-    and a mean over all would hide it. If several anchors behave so, they alone count.
-    """
-    strays = of_anchors[of_anchors < of_survivors.mean() - 4 * of_survivors.std() - 1]
-    if len(strays) >= max(len(of_anchors) // 8, 2):
-        return strays
-    return np.concatenate([of_survivors, of_anchors])
 
 
 def _log_mean(log_weights: Array) -> tuple[float, float]:

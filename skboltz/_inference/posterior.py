@@ -66,14 +66,20 @@ def _posteriors(
         return
     if len(rows := np.flatnonzero(~exact)):
         yield rows, ApproximatePosterior(network, states[rows], free[rows])
-    patterns, groups = np.packbits(free, axis=1), defaultdict(list)
-    for row in np.flatnonzero(exact).tolist():
-        groups[patterns[row].tobytes()].append(row)
-    for group in groups.values():
+    for group in _rows_by_pattern(free, np.flatnonzero(exact)):
         cost = enumeration_cost(network, free[group[:1]])[0] if len(group) > 16 else 1
         for part in split(len(group), int(16 * _MAX_TERMS_PER_ROW / cost)):
-            rows = np.array(group[part])
+            rows = group[part]
             yield rows, ExactPosterior(network, states[rows], free[rows[0]])
+
+
+def _rows_by_pattern(free: Array, rows: Array) -> list[Array]:
+    patterns, groups = np.packbits(free, axis=1)[rows], defaultdict(list)
+    if (patterns == patterns[0]).all():
+        return [rows]
+    for row, pattern in zip(rows.tolist(), patterns, strict=True):
+        groups[pattern.tobytes()].append(row)
+    return [np.array(group) for group in groups.values()]
 
 
 def posterior_means(network: Network, visible: Array) -> Array:

@@ -54,7 +54,8 @@ def traverse_in_shards(
     def advance(stage: Array, chains: slice) -> Array:
         return traverse(network, states[chains], keys[chains], stage)
 
-    shards = split(len(states), 64, network.weights.size)
+    shards = split(len(states), min(64, -(-len(states) // 2)), network.weights.size * len(path))
+    team.expect(1e-11 * shards[0].stop * network.weights.size * len(path))
     log_weights = np.zeros(len(states))
     for stage in _stages(network, shards[0].stop + 1, path):
         log_weights += np.concatenate(team.map(partial(advance, stage), shards))

@@ -44,3 +44,13 @@ def uniforms(keys: Array, n_columns: int) -> Array:
         for column in range(n_columns):
             out[chain, column] = uniform(salt, column)
     return out
+
+
+@kernel
+def checksum(words: Array) -> int:
+    """A digest of uint32 words and their order, at the speed of memory."""
+    total = np.uint64(0)
+    for position in range(len(words)):
+        factor = np.uint32(np.uint32(position) * np.uint32(0x9E3779B1)) | np.uint32(1)
+        total += np.uint64(words[position] ^ np.uint32(factor >> np.uint32(7))) * np.uint64(factor)
+    return int(total >> np.uint64(1))

@@ -22,7 +22,7 @@ def affine(states: Matrix, weights: Array, bias: Array, out: Array | None = None
         indptr, indices = states.indptr.astype(np.int64), states.indices.astype(np.uint32)
         values = states.data
     else:
-        indptr, indices, values = compress(states, _break_even(n_rows, weights))
+        indptr, indices, values = compress(states, break_even(n_rows, weights))
     if len(indptr) > n_rows:
         sum_rows(indptr, indices, values, weights, bias if bias.ndim == 2 else bias[None], out)
     else:
@@ -31,7 +31,7 @@ def affine(states: Matrix, weights: Array, bias: Array, out: Array | None = None
     return out
 
 
-def _break_even(n_rows: int, weights: Array) -> int:
+def break_even(n_rows: int, weights: Array) -> int:
     """The number of nonzero states from which BLAS is faster.
 
     Costs are counted in BLAS multiply-adds: a summed weight takes 3, scanning a state takes 40,

@@ -17,39 +17,6 @@ def activate(field: Array) -> None:
 
 
 @kernel
-def draw(
-    field: Array, states: Array, start: int, keys: Array, free: Array | None, changes: Array
-) -> bool:
-    """Sample the units from column `start` of `states` on, skipping those that are not `free`.
-
-    `changes` receives new minus old. Returns whether it has fewer nonzeros than the new states.
-    """
-    one, saved = np.float32(1), np.float32(0)
-    for row in range(field.shape[0]):
-        salt = advance(keys, row)
-        state = states[row, start:]
-        for unit in range(field.shape[1]):
-            value = np.float32(uniform(salt, unit) * (one + exp(-field[row, unit])) < one)
-            if free is not None:
-                value = value if free[row, np.uint64(start + unit)] else state[unit]
-            saved += np.float32(value != 0) - np.float32(value != state[unit])
-            changes[row, unit] = value - state[unit]
-            state[unit] = value
-    return bool(saved > 0)
-
-
-@kernel
-def temper(field: Array, base: Array, betas: Array) -> Array:
-    """`base + beta * (field - base)`, with one beta per row."""
-    out = np.empty(field.shape, field.dtype)
-    for row in range(field.shape[0]):
-        beta = betas[row]
-        for unit in range(field.shape[1]):
-            out[row, unit] = base[unit] + beta * (field[row, unit] - base[unit])
-    return out
-
-
-@kernel
 def softplus_sum(field: Array) -> Array:
     """The sum over each row of log(1 + e^field), in float64."""
     out = np.zeros(len(field))

@@ -1,17 +1,17 @@
 """Layers of binary units, each coupled to the next: the RBM and the deep Boltzmann machine."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from .._kernels.products import affine
+from .._kernels.layers import block_gibbs
+from .._kernels.products import affine, break_even
 from .._kernels.tiles import aligned_copy
-from .._kernels.units import activate, draw, temper
+from .._kernels.units import activate
 from .._typing import Array, Matrix
 from .base import Conditional, Network
 
@@ -49,10 +49,10 @@ class LayeredNetwork(Network):
     @classmethod
     def random(cls, means: Sequence[Array], rng: np.random.Generator) -> Self:
         """Small random weights, and biases that give each layer these means."""
-        coefs = [
-            _INITIAL_SCALE * rng.standard_normal((len(below), len(above)), np.float32)
-            for below, above in pairwise(means)
-        ]
+        coefs = [rng.standard_normal((len(a), len(b)), np.float32) for a, b in pairwise(means)]
+        # Upper layers see little variation at first, and need larger weights to pick it up.
+        for depth, coef in enumerate(coefs):
+            coef *= len(coef) ** -0.5 if depth else _INITIAL_SCALE
         stacked = np.concatenate([*means[::2], *means[1::2]])
         network = cls(coefs, [logit(layer) for layer in means], stacked, np.float32)
         network.biases[network.even] -= network.weights @ network.means[network.odd]
@@ -120,28 +120,15 @@ class LayeredNetwork(Network):
         return self.weights.T if self.mirror is None else self.mirror
 
     def _block_gibbs(
-        self, states: Array, keys: Array, free: Array | None, base: Array | None, betas: Any
-    ) -> Iterator[Array]:
-        """Redraw the even and then the odd layers for each beta, yielding the odd layers' field."""
-        sides = (self.even, self.odd)
-        outgoing = (self.weights, self._downward_weights())
-        changes = [np.empty((len(states), len(weights)), np.float32) for weights in outgoing]
-        fields: list[Any] = [None, None]
-        few_changes = False
-        for beta in betas:
-            for side, other in ((0, 1), (1, 0)):
-                # Once few units flip, adding their weights to the last field beats a new sum.
-                if few_changes and fields[side] is not None:
-                    field = affine(changes[other], outgoing[other], fields[side])
-                else:
-                    field = affine(
-                        states[:, sides[other]], outgoing[other], self.biases[sides[side]]
-                    )
-                fields[side] = field
-                if base is not None:
-                    field = temper(field, base[sides[side]], beta)
-                few_changes = draw(field, states, sides[side].start, keys, free, changes[side])
-            yield fields[1]
+        self, states: Array, keys: Array, base: Array, betas: Array, free: Array | None
+    ) -> tuple[Array, Array]:
+        even, odd = states[:, self.even].copy(), states[:, self.odd].copy()
+        free = None if free is None else free[:, self.even].copy()
+        up, down = self.weights, self._downward_weights()
+        limits = break_even(len(states), up), break_even(len(states), down)
+        result = block_gibbs(even, odd, free, up, down, limits, self.biases, base, betas, keys)
+        states[:, self.even], states[:, self.odd] = even, odd
+        return result
 
     def sweep(
         self,
@@ -152,20 +139,16 @@ class LayeredNetwork(Network):
         free: Array | None = None,
         statistics: Array | None = None,
     ) -> None:
-        (field,) = deque(self._block_gibbs(states, keys, free, None, range(n_sweeps)), maxlen=1)
+        betas = np.ones((n_sweeps, len(states)), np.float32)
+        field, _ = self._block_gibbs(states, keys, self.biases, betas, free)
         if statistics is not None:
             activate(field)
-            statistics[:, self.even] = states[:, self.even]
-            statistics[:, self.odd] = field
+            statistics[:, self.even], statistics[:, self.odd] = states[:, self.even], field
 
     def tempered_sweeps(
         self, states: Array, keys: Array, base: Array, betas: Array, free: Array | None = None
     ) -> Array:
-        excess_biases = -base
-        excess_biases[self.even] += self.biases[self.even]
-        odd = states[:, self.odd]
-        fields = self._block_gibbs(states, keys, free, base, betas)
-        return np.array([states @ excess_biases + np.vecdot(odd, field) for field in fields])
+        return self._block_gibbs(states, keys, base, betas, free)[1]
 
     def mean_field(self, states: Array, free: Array, n_sweeps: int, tolerance: float) -> bool:
         # Clamped units drive the odd layers the same way in every sweep, so sweeps cover only
@@ -185,11 +168,13 @@ class LayeredNetwork(Network):
             odd = even @ weights
             odd += drive
             activate(odd)
-            updated = odd @ weights.T
-            updated += biases
-            activate(updated)
-            updated *= loose
-            done = (np.abs(updated - even).max(axis=1) <= tolerance) | (remaining == 0)
+            updated = even
+            if remaining:
+                updated = odd @ weights.T
+                updated += biases
+                activate(updated)
+                updated *= loose
+            done = np.abs(updated - even).max(axis=1) <= tolerance
             if done.any():
                 settled = rows[done]
                 states[settled, span] = np.where(loose[done], even[done], states[settled, span])

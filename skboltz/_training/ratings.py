@@ -20,7 +20,8 @@ _WEIGHTS_PER_SHARD = 2**18
 
 def count_batches(n_ratings: int, n_rows: int, n_items: int) -> int:
     """Minibatches per epoch. A step moves every item's weights, so it needs many ratings."""
-    return min(max(n_ratings // (20 * max(n_items, 2000)), 12), n_rows)
+    fewest = min(max(2 * n_ratings // n_items, 4), 12)
+    return min(max(n_ratings // (20 * max(n_items, 2000)), fewest), n_rows)
 
 
 def count_epochs(n_ratings: int) -> int:
@@ -113,7 +114,7 @@ class RatingsLearner:
 
         tasks = [partial(self._step_others, gradients)]
         tasks += [partial(self._step_weights, gradients, block) for block in self._blocks]
-        self.team.run(tasks, 100 * self.network.weights.size)
+        self.team.run(tasks, 20 * self.network.weights.size)
 
     def _step_weights(self, gradients: list[ShardGradient], block: slice) -> None:
         total = None
