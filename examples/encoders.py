@@ -44,6 +44,7 @@ if __name__ == "__main__":
             "".join(map(str, code)) for code in machine.transform(patterns).round().astype(int)
         ]
         print(
-            f"{n}-{n_hidden}-{n}: {completion_rate(machine):.0%} completed, G = {machine.divergence(patterns):.2f}"
+            f"{n}-{n_hidden}-{n}: {completion_rate(machine):.0%} completed, "
+            f"G = {machine.divergence(patterns):.2f}"
         )
         print("  hidden codes:", *codes)

@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ._binary_model import BinaryModel
+from ._estimator.binary_model import BinaryModel
 from ._inference.layers import sampled_log_evidence, top_down_visible
 from ._inference.posterior import posterior_means
+from ._input.validation import FLAG, PROBABILITY, check_shape, float_type, integer, one_of, sequence
 from ._networks.layered import SPARSE_ACTIVITY, LayeredNetwork
 from ._random import Purpose, chain_keys, stream
 from ._training.binary import BinaryLearner, Prior
@@ -17,7 +18,6 @@ from ._training.deep import MultiPrediction, clamped_layers, pretrain_layers
 from ._training.loop import Plan
 from ._training.rules import Rule
 from ._typing import Array, Matrix, Seed
-from ._validation import FLAG, PROBABILITY, check_shape, float_type, integer, one_of, sequence
 
 # Mean field ignores how hidden layers covary, which acts as a strong decay on the upper weights
 # and lets a few upper units crowd out the rest. Half-active upper units that learn slowly all last.

@@ -1,5 +1,6 @@
 """Filling in missing values inside a Pipeline."""
 
+import math
 from functools import partial
 from typing import ClassVar, Self
 
@@ -7,11 +8,13 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import Estimator, declare_matrix_input
-from ._binary_model import COMPLETION_METHODS, BinaryModel
+from ._estimator.base import Estimator, declare_matrix_input
+from ._estimator.binary_model import COMPLETION_METHODS, BinaryModel
+from ._input.validation import NONE, check_matrix, instance
 from ._typing import Matrix, Seed
-from ._validation import NONE, check_matrix, instance
 from .machine import BoltzmannMachine
+
+_ROWS_TO_SEE, _MOST_EPOCHS = 200_000, 500
 
 
 class BoltzmannImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
@@ -23,8 +26,8 @@ class BoltzmannImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     Parameters
     ----------
     estimator : BoltzmannMachine, BernoulliRBM2 or DeepBoltzmannMachine, default=None
-        The model to clone and fit; None is ``BoltzmannMachine(algorithm="pcd")``, since
-        tempering would triple the time and matters little to conditional probabilities.
+        The model to clone and fit; None is ``BoltzmannMachine(algorithm="pcd")`` with enough
+        epochs to see 200,000 rows: conditional probabilities need less training than a likelihood.
     method : {"mean", "mode", "sample"}, default="mean"
         How the model's `complete` fills the gaps.
     random_state : int, Generator or RandomState, default=None
@@ -89,7 +92,10 @@ class BoltzmannImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         model = draft._part("estimator")
         if self.random_state is not None:
             model.set_params(random_state=self.random_state)
-        draft.estimator_ = model.fit(check_matrix(draft, X, reset=True))
+        X = check_matrix(draft, X, reset=True)
+        if self.estimator is None:
+            model.set_params(n_iter=min(math.ceil(_ROWS_TO_SEE / X.shape[0]), _MOST_EPOCHS))
+        draft.estimator_ = model.fit(X)
         draft.history_, draft.n_iter_ = model.history_, model.n_iter_
         return self._adopt(draft)
 

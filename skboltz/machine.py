@@ -6,19 +6,12 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from ._base import resolve
-from ._binary_model import BinaryModel
+from ._estimator.base import resolve
+from ._estimator.binary_model import BinaryModel
 from ._inference.posterior import posterior_means
 from ._inference.tempering import traverse
-from ._kernels.units import activate
-from ._networks.graph import GraphNetwork
-from ._random import Purpose, chain_keys, stream
-from ._scaling import UnitRows, to_input_scale
-from ._training.binary import Prior
-from ._training.classic import ClassicRule, MeanFieldRule
-from ._training.rules import Rule, clamped_gibbs
-from ._typing import Array, Matrix, Seed
-from ._validation import (
+from ._input.scaling import UnitRows, to_input_scale
+from ._input.validation import (
     NON_NEGATIVE,
     PROBABILITY,
     Allowed,
@@ -30,6 +23,13 @@ from ._validation import (
     integer,
     one_of,
 )
+from ._kernels.units import activate
+from ._networks.graph import GraphNetwork
+from ._random import Purpose, chain_keys, stream
+from ._training.binary import Prior
+from ._training.classic import ClassicRule, MeanFieldRule
+from ._training.rules import Rule, clamped_gibbs
+from ._typing import Array, Matrix, Seed
 
 MAX_UNITS = 16_384
 _BYTES_PER_WEIGHT = 24  # while training: weights, mask, moments, and the float64 result
@@ -58,7 +58,7 @@ class BoltzmannMachine(BinaryModel):
     algorithm : {"auto", "pcd", "pt", "classic", "mean_field"}, default="auto"
         "pcd" is persistent chains, and "pt" adds parallel tempering; "auto" chooses between them as
         `BernoulliRBM2` does. "classic" is the 1985 rule, which anneals afresh in both phases of
-        every step. "mean_field" is deterministic; it completes patterns, but is a poor density model.
+        every step. "mean_field" is deterministic; it completes patterns, but models density poorly.
     connectivity : str or array-like of shape (n_units, n_units), default="full"
         Which weights exist. Visible and hidden units are always coupled under a name: "restricted"
         has nothing else, "visible_lateral" and "hidden_lateral" add the couplings within one

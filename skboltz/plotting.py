@@ -18,9 +18,9 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from ._binary_model import BinaryModel
+from ._estimator.binary_model import BinaryModel
+from ._input.validation import NONE, check_arguments, instance, integer, sequence
 from ._typing import Array, Matrix, Seed
-from ._validation import NONE, check_arguments, instance, integer, sequence
 from .machine import BoltzmannMachine
 from .optimize import AnnealResult
 

@@ -7,17 +7,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from . import _rating_matrix as matrix
-from ._base import TrainedModel, resolve
+from ._estimator.base import TrainedModel, resolve
 from ._inference.ratings import hidden_means, leave_one_out, predict_all, predict_pairs, row_codes
-from ._networks.ratings import Ratings, RatingsNetwork
-from ._random import Purpose, stream
-from ._shards import Team
-from ._training.loop import Plan
-from ._training.rating_rules import ContrastiveDivergence, MultiPrediction
-from ._training.ratings import RatingsLearner, RatingsRule, count_batches, count_epochs
-from ._typing import Array, Matrix, Seed
-from ._validation import (
+from ._input import ratings as matrix
+from ._input.validation import (
     FLAG,
     FRACTION,
     NONE,
@@ -30,6 +23,13 @@ from ._validation import (
     one_of,
     sequence,
 )
+from ._networks.ratings import Ratings, RatingsNetwork
+from ._parallel.shards import Team
+from ._random import Purpose, stream
+from ._training.loop import Plan
+from ._training.rating_rules import ContrastiveDivergence, MultiPrediction
+from ._training.ratings import RatingsLearner, RatingsRule, count_batches, count_epochs
+from ._typing import Array, Matrix, Seed
 
 _MAX_DENSE_CELLS = 2**30
 _INPUT_SHARE = 0.3

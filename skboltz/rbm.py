@@ -5,15 +5,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import check_array
 
-from ._base import resolve
-from ._binary_model import BinaryModel
+from ._estimator.base import resolve
+from ._estimator.binary_model import BinaryModel
 from ._inference.posterior import log_evidence, posterior_means
 from ._inference.pseudo_likelihood import pseudo_log_likelihood
+from ._input.scaling import UnitRows, is_unit_range, to_input_scale
+from ._input.validation import check_arguments, check_shape, float_type, one_of
 from ._kernels.units import activate, binarise
 from ._networks.layered import SPARSE_ACTIVITY, LayeredNetwork
+from ._parallel.shards import checkpoint, split
 from ._random import Purpose, chain_keys, stream
-from ._scaling import UnitRows, is_unit_range, to_input_scale
-from ._shards import checkpoint, split
 from ._training.binary import Prior
 from ._training.rules import (
     ContrastiveDivergence,
@@ -21,7 +22,6 @@ from ._training.rules import (
     clamped_gibbs,
 )
 from ._typing import Array, Matrix, Seed
-from ._validation import check_arguments, check_shape, float_type, one_of
 
 _SWEEPS_WORTH_PREPARING = 200
 _GAP_SWEEPS = 10

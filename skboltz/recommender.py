@@ -8,17 +8,12 @@ from sklearn.base import RegressorMixin, clone
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from . import _blending as blending
-from . import _rating_matrix as matrix
-from ._base import Estimator
-from ._ids import as_ids, as_table, factorise, id_columns, locate, warn_if_strangers
+from ._estimator.base import Estimator
+from ._inference import blending
 from ._inference.ratings import predict_pairs, row_codes, top_columns
-from ._networks.ratings import Ratings, RatingsNetwork
-from ._random import Purpose, as_seed, stream
-from ._shards import Team, split
-from ._training.choice import fit_choices
-from ._typing import Array, Matrix, Seed
-from ._validation import (
+from ._input import ratings as matrix
+from ._input.ids import as_ids, as_table, factorise, id_columns, locate, warn_if_strangers
+from ._input.validation import (
     FLAG,
     NONE,
     check_arguments,
@@ -28,6 +23,11 @@ from ._validation import (
     one_of,
     refusing_text,
 )
+from ._networks.ratings import Ratings, RatingsNetwork
+from ._parallel.shards import Team, split
+from ._random import Purpose, as_seed, stream
+from ._training.choice import fit_choices
+from ._typing import Array, Matrix, Seed
 from .ratings import RatingsRBM
 
 _BLEND_RATINGS, _BLEND_SHARE = 10_000, 0.1

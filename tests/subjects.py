@@ -13,7 +13,7 @@ from helpers import coin_flips, tastes, with_gaps
 from sklearn.base import BaseEstimator, clone
 
 import skboltz
-from skboltz._base import PICKLE_FORMAT
+from skboltz._estimator.base import PICKLE_FORMAT
 
 BINARY, RATINGS = with_gaps(coin_flips(40, 6), 0.1), tastes(30, 8, 0.6)
 TABLE = np.array([[f"user {user}", f"${item}"] for user, item in np.argwhere(RATINGS)], object)
@@ -56,7 +56,7 @@ RBM_CALLS = [
 RECOMMENDER_CALLS = [
     *methods("predict"),
     lambda model, X: model.predict(X, history=(X, np.arange(len(X)) % 5 + 1)),
-    lambda model, X: model.recommend(X[:, 0], 3)[1],
+    lambda model, X: model.recommend(X.ravel()[::2], 3)[1],
 ]
 SUBJECTS = [
     Subject(skboltz.BernoulliRBM2(4, n_iter=3), BINARY, None, BINARY_CALLS + RBM_CALLS),

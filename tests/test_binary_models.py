@@ -173,8 +173,8 @@ def test_progress_is_shown_on_request_only(model, capsys):
 
 
 def test_results_do_not_depend_on_threads(monkeypatch, model):
-    monkeypatch.setattr("skboltz._shards._HIRING_DELAY", -1)
-    monkeypatch.setattr("skboltz._shards._SMALLEST_SHARD", 1)
+    monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
+    monkeypatch.setattr("skboltz._parallel.shards._SMALLEST_SHARD", 1)
     monkeypatch.setattr("skboltz._training.binary._WEIGHTS_PER_SHARD", 1000)
     data, results = with_gaps(coin_flips(1200, 130), 0.05), []
     for n_jobs in (1, 3):

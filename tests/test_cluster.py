@@ -12,9 +12,9 @@ from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_array_equal
 
 from skboltz import RatingsRBM
-from skboltz._cluster import Cluster
 from skboltz._networks.ratings import Ratings
-from skboltz._shards import Team
+from skboltz._parallel.cluster import Cluster
+from skboltz._parallel.shards import Team
 from skboltz._training.ratings import RatingsLearner
 from skboltz.optimize import Energy, anneal
 

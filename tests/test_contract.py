@@ -8,7 +8,9 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import joblib
@@ -29,11 +31,23 @@ import skboltz
 from skboltz._training.optimizer import Optimizer
 from skboltz.optimize import Energy, anneal, evolve
 
-TESTS = Path(__file__).parent
+TESTS, PACKAGE = Path(__file__).parent, Path(skboltz.__file__).parent
 MODELS = [subject for subject in SUBJECTS if hasattr(subject.estimator, "partial_fit")]
 each_subject = pytest.mark.parametrize("subject", SUBJECTS, ids=lambda subject: subject.name)
 each_model = pytest.mark.parametrize("subject", MODELS, ids=lambda subject: subject.name)
 NUMBERS = st.sampled_from([0, 1, 0.5, 2, 5, -1, np.nan, 1e-300, 3e38, 1e308, -1e308, np.inf])
+
+
+@contextmanager
+def allowing_refusals():
+    """Let through only errors that a check raised on purpose, here or in scikit-learn."""
+    try:
+        yield
+    except ValueError as error:
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        is_check = Path(origin.filename).is_relative_to(PACKAGE) or "sklearn" in origin.filename
+        if not (is_check and origin.line.startswith("raise")):
+            raise
 
 
 def python(code, cwd=TESTS, **environment):
@@ -56,30 +70,21 @@ def test_any_input_gives_an_answer_or_a_clear_error(subject, data):
     X = data.draw(arrays(float, shapes, elements=NUMBERS))
     y = data.draw(arrays(float, X.shape[:1], elements=NUMBERS))
     original, model = X.copy(), subject.fit()
-    for action in (
-        lambda: None,
-        lambda: getattr(model, "partial_fit", model.fit)(X, y),
-        lambda: model.fit(X, y),
-    ):
+    for training in (None, getattr(model, "partial_fit", model.fit), model.fit):
+        with allowing_refusals():
+            if training:
+                training(X, y)
         for call in subject.calls:
-            try:
-                if call is subject.calls[0]:
-                    action()
+            with allowing_refusals():
                 assert np.isfinite(call(model, X)).all()
-            except (ValueError, IndexError if X.ndim != 2 else ValueError) as error:
-                assert "broadcast" not in str(error)
     assert_array_equal(X, original)
 
 
 @pytest.mark.parametrize("minimise", [anneal, evolve])
 @given(arrays(float, st.integers(0, 4).map(lambda n: (n, n)), elements=NUMBERS))
 def test_any_energy_gives_an_answer_or_a_clear_error(minimise, Q):
-    try:
-        result = minimise(Energy.from_qubo(Q), random_state=0)
-    except ValueError as error:
-        assert "finite" in str(error)
-    else:
-        assert np.isfinite(result.energies).all()
+    with allowing_refusals():
+        assert np.isfinite(minimise(Energy.from_qubo(Q), random_state=0).energies).all()
 
 
 @each_model
@@ -151,9 +156,9 @@ def test_threads_share_a_model_and_fit_side_by_side(subject):
 
 def test_a_new_process_any_hash_seed_and_a_fork_give_the_same_answers():
     code = """if True:
-        import os, joblib, skboltz._shards
+        import os, joblib, skboltz._parallel.shards
         from subjects import SUBJECTS
-        skboltz._shards._HIRING_DELAY = -1
+        skboltz._parallel.shards._HIRING_DELAY = -1
         for is_parent in (True, False):
             if is_parent or not (hasattr(os, "fork") and os.fork() and os.wait()):
                 print(joblib.hash([s.answers(s.fit()) for s in SUBJECTS]), flush=True)
@@ -177,7 +182,7 @@ def test_a_parallel_search_around_parallel_fits():
 
 def test_importing_compiles_nothing_and_no_cache_folder_is_needed(tmp_path):
     package = shutil.copytree(
-        Path(skboltz.__file__).parent,
+        PACKAGE,
         tmp_path / "skboltz",
         ignore=shutil.ignore_patterns("__pycache__"),
     )
@@ -231,15 +236,15 @@ def test_an_interrupted_fit_can_go_on(subject, monkeypatch):
     ids=["fit", "gibbs", "recall", "log_partition", "anneal"],
 )
 def test_ctrl_c_ends_a_long_call_and_its_threads(endless, monkeypatch):
-    monkeypatch.setattr("skboltz._shards._HIRING_DELAY", -1)
-    work, pressed = skboltz._shards._Job.work, threading.Lock()
+    monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
+    work, pressed = skboltz._parallel.shards._Job.work, threading.Lock()
 
     def press_once_helpers_are_busy(job):
         if threading.current_thread() is not threading.main_thread() and pressed.acquire(False):
             signal.raise_signal(signal.SIGINT)
         work(job)
 
-    monkeypatch.setattr("skboltz._shards._Job.work", press_once_helpers_are_busy)
+    monkeypatch.setattr("skboltz._parallel.shards._Job.work", press_once_helpers_are_busy)
     with pytest.raises(KeyboardInterrupt):
         endless()
 
@@ -280,7 +285,7 @@ def test_a_pickle_names_nothing_private_and_carries_its_format(subject, monkeypa
     ]
     assert [word for word in words if word.startswith("skboltz") and "._" in word] == []
     with monkeypatch.context() as patch:
-        patch.setattr("skboltz._base.PICKLE_FORMAT", 99)
+        patch.setattr("skboltz._estimator.base.PICKLE_FORMAT", 99)
         newer = pickle.dumps(model)
     with pytest.raises(ValueError, match=r"format 99.*Upgrade skboltz"):
         pickle.loads(newer)

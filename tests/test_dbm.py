@@ -82,13 +82,13 @@ def test_each_route_beats_its_starting_point(binary_digits, sizes, route, monkey
         return -np.sum((model.complete(with_gaps(test)) - test) ** 2, axis=1).mean()
 
     trained = quality()
-    monkeypatch.setattr("skboltz._base.train", lambda *arguments: None)
+    monkeypatch.setattr("skboltz._estimator.base.train", lambda *arguments: None)
     assert trained > quality() + 0.3
 
 
 def test_pretraining_alone_learns_and_tolerates_gaps(binary_digits, monkeypatch):
     train, test = binary_digits
-    monkeypatch.setattr("skboltz._base.train", lambda *arguments: None)
+    monkeypatch.setattr("skboltz._estimator.base.train", lambda *arguments: None)
     stacked, random = (
         DeepBoltzmannMachine((14, 8, 4), n_iter=200, pretrain=pretrain, random_state=0).fit(
             with_gaps(train, 0.1)

@@ -6,7 +6,7 @@ from helpers import coin_flips, random_dbm, random_machine, random_rbm, with_gap
 from numpy.testing import assert_allclose
 from oracle import Oracle, slopes
 
-from skboltz._shards import Team
+from skboltz._parallel.shards import Team
 from skboltz._training.binary import BinaryLearner, Prior
 from skboltz._training.deep import MultiPrediction
 from skboltz._training.optimizer import Optimizer

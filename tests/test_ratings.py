@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from skboltz import RatingsRBM
-from skboltz._rating_matrix import from_triples
-from skboltz._shards import balanced_slices
+from skboltz._input.ratings import from_triples
+from skboltz._parallel.shards import balanced_slices
 
 X, NEW_USERS = np.split(tastes(500), [400])
 
@@ -116,7 +116,7 @@ def test_a_continuous_scale_is_binned_and_too_many_levels_are_refused(rng):
 def test_what_zero_means_is_settled_in_fit():
     stored = sparse.csr_array(X)
     stored.data -= 1
-    with pytest.raises(ValueError, match="list 0 in `levels`.*eliminate_zeros"):
+    with pytest.raises(ValueError, match=r"list 0 in `levels`.*eliminate_zeros"):
         rbm().fit(stored)
     with_zero, without = rbm(levels=range(5)).fit(stored), rbm(levels=[1, 2, 3, 4]).fit(stored)
     zeros = np.zeros((1, 40))
@@ -183,7 +183,7 @@ def test_early_stopping():
 
 @pytest.mark.parametrize("algorithm", ["multi_prediction", "cd"])
 def test_the_model_does_not_depend_on_threads(monkeypatch, algorithm):
-    monkeypatch.setattr("skboltz._shards._HIRING_DELAY", -1)
+    monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
     monkeypatch.setattr("skboltz._training.ratings._RATINGS_PER_SHARD", 100)
     models = [rbm(algorithm=algorithm, rank=8, n_jobs=n).fit(X) for n in (1, 2, 5)]
     for other in models[1:]:

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from joblib import parallel_config
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from skboltz._shards import Team, split
+from skboltz._parallel.shards import Team, split
 
 
 @pytest.fixture(autouse=True)
 def hire_at_once(monkeypatch):
-    monkeypatch.setattr("skboltz._shards._HIRING_DELAY", -1)
+    monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
 
 
 def blas_threads():

@@ -28,7 +28,7 @@ from skboltz.optimize import Energy, anneal, evolve
 
 
 def cell(label, ours, name, *references):
-    """Race `ours` against the fastest of `references`, repeating calls that are too short to time."""
+    """Race `ours` against the fastest of `references`, repeating very short calls."""
     ours()
     tracemalloc.start()
     seconds = timed(ours)[1]

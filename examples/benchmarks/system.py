@@ -121,7 +121,7 @@ def growth(data):
 
 
 def cluster(data):
-    """Seconds per RatingsRBM step on one thread and on two Dask workers, with the bytes that move."""
+    """A RatingsRBM step on one thread and on two Dask workers, with the bytes that move."""
     from distributed import Client, LocalCluster
 
     from skboltz._training import ratings as training
@@ -141,7 +141,8 @@ def cluster(data):
             down, up = (len(pickle.dumps(value)) / 1e6 for value in (network, gradient))
             report(
                 f"{len(ratings.items):,} ratings a step",
-                f"{local:.3f} s against {remote:.3f} s; {down:.0f} MB to each worker, {up:.0f} MB back",
+                f"{local:.3f} s against {remote:.3f} s; "
+                f"{down:.0f} MB to each worker, {up:.0f} MB back",
             )
 
 

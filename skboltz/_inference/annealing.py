@@ -5,8 +5,8 @@ from scipy import sparse
 
 from .._kernels.graph import N_LANES, sweep_chains, sweep_lanes
 from .._kernels.tiles import aligned_copy
+from .._parallel.shards import Team, even_slices, split
 from .._random import chain_keys
-from .._shards import Team, even_slices, split
 from .._typing import Array, Matrix
 
 _NANOSECONDS_PER_STAGE = 2e8  # between two chances to interrupt

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._kernels.units import activate, softplus_sum
 from .._networks.base import Network
-from .._shards import Team, split
+from .._parallel.shards import Team, split
 from .._typing import Array
 
 

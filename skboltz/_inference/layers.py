@@ -7,7 +7,7 @@ import numpy as np
 from .._kernels.noise import uniforms
 from .._kernels.units import activate, softplus_sum
 from .._networks.layered import LayeredNetwork
-from .._shards import checkpoint
+from .._parallel.shards import checkpoint
 from .._typing import Array
 from .enumeration import log_sum_exp
 from .posterior import is_exact, log_evidence, posterior_means

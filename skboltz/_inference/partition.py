@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._networks.base import Network
+from .._parallel.shards import Team
 from .._random import chain_keys
-from .._shards import Team
 from .._typing import Array
 from .enumeration import ExactPosterior, log_sum_exp
 from .tempering import annealing_path, effective_sample_size, traverse_in_shards

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import entr
 
 from .._networks.base import Network
+from .._parallel.shards import split
 from .._random import chain_keys
-from .._shards import split
 from .._typing import Array
 from .enumeration import ExactPosterior, bit_patterns, enumeration_cost
 from .tempering import annealing_path, traverse

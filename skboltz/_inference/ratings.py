@@ -6,7 +6,7 @@ import numpy as np
 
 from .._kernels.ratings import bucket, level_chances
 from .._networks.ratings import Ratings, RatingsNetwork
-from .._shards import Team, balanced_slices, split
+from .._parallel.shards import Team, balanced_slices, split
 from .._typing import Array
 
 _RATINGS_PER_BLOCK = 50_000

@@ -3,8 +3,8 @@
 import numpy as np
 
 from .._networks.base import Network
+from .._parallel.shards import Team, split
 from .._random import chain_keys
-from .._shards import Team, split
 from .._typing import Array
 from .enumeration import ExactPosterior, log_sum_exp, total_enumeration_cost
 from .tempering import annealing_path, effective_sample_size, traverse_in_shards

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._kernels.noise import uniforms
 from .._networks.base import Network
-from .._shards import Team, checkpoint, split
+from .._parallel.shards import Team, checkpoint, split
 from .._typing import Array
 
 # Multiply-adds per shard between two chances to interrupt.

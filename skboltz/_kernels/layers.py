@@ -40,7 +40,7 @@ def _draw(
     states: Array,
     changes: Array,
 ) -> Any:
-    """Redraw `states`, recording new minus old. Returns whether those are the sparser of the two."""
+    """Redraw `states`, recording new minus old. Returns whether that has fewer nonzeros."""
     one, saved = np.float32(1), np.float32(0)
     for row in range(len(field)):
         salt, beta = advance(keys, row), betas[row]
@@ -69,7 +69,7 @@ def block_gibbs(
 ) -> tuple[Array, Array]:
     """Redraw `even` and then `odd` once for each row of `betas`, tempering fields towards `base`.
 
-    `free` covers the even units. Returns the odd units' last field, and -E - base.s after each sweep.
+    `free` covers the even units. Returns the odd units' last field, and each sweep's -E - base.s.
     """
     n_even, excess = even.shape[1], np.empty(betas.shape, np.float32)
     even_biases, odd_biases = biases[:n_even].reshape(1, -1), biases[n_even:].reshape(1, -1)

@@ -130,4 +130,4 @@ class Network(ABC):
 
     @abstractmethod
     def condition(self, states: Array, free: Array) -> Conditional:
-        """The distribution of the free units, for rows that share one `free` of shape (n_units,)."""
+        """The distribution of the free units, for rows that share one `free` (n_units,)."""

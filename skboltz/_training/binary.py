@@ -9,8 +9,8 @@ import numpy as np
 from .._kernels.units import binarise
 from .._kernels.updates import ascend_centred
 from .._networks.base import Network
+from .._parallel.shards import Team, split
 from .._random import chain_keys
-from .._shards import Team, split
 from .._typing import Array
 from .optimizer import Optimizer
 from .rules import Gradient, Rule

@@ -11,8 +11,8 @@ import numpy as np
 from .._kernels.noise import uniforms
 from .._kernels.ratings import choice_errors, slot_products
 from .._networks.ratings import Ratings, RatingsNetwork
+from .._parallel.shards import Team
 from .._random import Purpose, stream
-from .._shards import Team
 from .._typing import Array
 from .loop import Plan, train
 from .rating_rules import MaskedPass

@@ -4,8 +4,8 @@ import numpy as np
 
 from .._inference.tempering import annealing_path, traverse
 from .._networks.base import Network
+from .._parallel.shards import Team, split
 from .._random import chain_keys
-from .._shards import Team, split
 from .._typing import Array
 from .rules import Gradient, Rule, contrast
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from .._kernels.units import activate, binarise
 from .._networks.layered import LayeredNetwork
+from .._parallel.shards import Team, split
 from .._random import Purpose, as_seed, chain_keys, stream
-from .._shards import Team, split
 from .._typing import Array
 from .binary import BinaryLearner, RowSource
 from .loop import Plan, train

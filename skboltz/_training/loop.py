@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from tqdm import tqdm
 
+from .._parallel.shards import even_slices
 from .._random import Purpose, stream
-from .._shards import even_slices
 from .._typing import Array
 from .optimizer import Optimizer
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._kernels.ratings import bucket
 from .._networks.ratings import Ratings, RatingsNetwork, Selection
+from .._parallel.shards import Team, balanced_slices, split
 from .._random import chain_keys
-from .._shards import Team, balanced_slices, split
 from .._typing import Array
 from .optimizer import Optimizer
 

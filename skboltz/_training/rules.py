@@ -14,8 +14,8 @@ import numpy as np
 from .._inference.tempering import exchange
 from .._kernels.units import binarise
 from .._networks.base import Network
+from .._parallel.shards import Team, split
 from .._random import chain_keys
-from .._shards import Team, split
 from .._typing import Array
 
 _ROWS_PER_SHARD = 64

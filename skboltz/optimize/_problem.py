@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._inference.annealing import Annealer
+from .._input.validation import instance
 from .._typing import Array
-from .._validation import instance
 from .energy import Energy
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from .._inference.annealing import cooling_schedule
+from .._input.validation import NONE, check_arguments, integer, one_of, sequence
+from .._parallel.shards import Team
 from .._random import Purpose, as_seed, stream
-from .._shards import Team
 from .._typing import Array, Seed
-from .._validation import NONE, check_arguments, integer, one_of, sequence
 from ._problem import Problem
 from .energy import Energy
 

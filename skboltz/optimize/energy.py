@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from .._input.validation import check_numbers, check_square, check_symmetric
 from .._typing import Array, Matrix
-from .._validation import check_numbers, check_square, check_symmetric
 
 
 class Energy:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from .._inference.annealing import cooling_schedule
+from .._input.validation import AUTO, FLAG, PROBABILITY, check_arguments, integer
+from .._parallel.shards import Team
 from .._random import Purpose, as_seed, stream
-from .._shards import Team
 from .._typing import Array, Seed
-from .._validation import AUTO, FLAG, PROBABILITY, check_arguments, integer
 from ._problem import Problem
 from .energy import Energy
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ._typing import Array, Matrix
+from .._typing import Array, Matrix
 
 
 def as_table(X: Matrix, name: str) -> Matrix:
@@ -63,8 +63,8 @@ def as_ids(values: Any, name: str) -> Array:
         return _float_ids(ids.astype(float), name)
     elif len({str if issubclass(kind, str) else kind for kind in kinds}) > 1 or type(None) in kinds:
         raise TypeError(
-            f"{name} holds {' and '.join(sorted(kind.__name__ for kind in kinds))}, so some ids are "
-            "missing or of another type. The argument must be all strings or all numbers."
+            f"{name} holds {' and '.join(sorted(kind.__name__ for kind in kinds))}, so some ids "
+            "are missing or of another type. The argument must be all strings or all numbers."
         )
     return ids
 

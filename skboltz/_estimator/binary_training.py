@@ -6,10 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._base import TrainedModel, resolve
-from ._networks.base import Network
-from ._random import Purpose, chain_keys, stream
-from ._scaling import (
+from .._input.scaling import (
     UnitRows,
     is_other_scale,
     merge_extremes,
@@ -17,13 +14,16 @@ from ._scaling import (
     survey,
     warn_about_range,
 )
-from ._shards import Team, split
-from ._training.binary import BinaryLearner, CompletionProbe, Prior
-from ._training.loop import Plan
-from ._training.optimizer import Optimizer
-from ._training.rules import ClampedPhase, ParallelTempering, PersistentChains, Rule
-from ._typing import Array, Matrix
-from ._validation import check_matrix, float_type
+from .._input.validation import check_matrix, float_type
+from .._networks.base import Network
+from .._parallel.shards import Team, split
+from .._random import Purpose, chain_keys, stream
+from .._training.binary import BinaryLearner, CompletionProbe, Prior
+from .._training.loop import Plan
+from .._training.optimizer import Optimizer
+from .._training.rules import ClampedPhase, ParallelTempering, PersistentChains, Rule
+from .._typing import Array, Matrix
+from .base import TrainedModel, resolve
 
 _BATCH_SIZE = 100
 _MOST_EPOCHS = 1000
@@ -158,7 +158,7 @@ class BinaryTraining(TrainedModel):
         if resume:
             network = self._network(np.float32)
             if counts is not None:
-                # A stream's first rows set the visible biases only roughly; later ones correct them.
+                # A stream's first rows set the visible biases roughly; later ones correct them.
                 network.biases[: network.n_visible] += np.log(counts[1] / counts[0] / earlier_odds)
         else:
             network = self._initial_network(counts[1] / counts.sum(axis=0), rng)
@@ -184,7 +184,7 @@ class BinaryTraining(TrainedModel):
         # What a model needs is a number of rows seen, however few distinct ones there are.
         n_seen = _BATCH_SIZE * max(5000, 80 * math.sqrt(n_rows))
         n_epochs = resolve(self.n_iter, min(math.ceil(n_seen / n_rows), _MOST_EPOCHS))
-        # Long fits can afford shorter steps; small networks need larger weights, and so longer ones.
+        # Long fits can afford shorter steps; small networks need larger weights and steps.
         length = 1 if streaming else max(n_epochs * n_batches / 5000, 1)
         smallness = min(max(math.sqrt(250 / n_units), 1), 6)
         rate = resolve(self.learning_rate, _RATE * smallness / length**0.3)
@@ -224,8 +224,8 @@ class BinaryTraining(TrainedModel):
         return resolve(self.n_chains, min(max(resolve(self.batch_size, most), 10), most))
 
     def _persistent_rule(self, network: Network, clamped: ClampedPhase, n_sweeps: int) -> Rule:
-        """Plain or tempered persistent chains; `n_sweeps` is the automatic number for plain ones."""
-        # Narrower data has low barriers between its modes. On wider data, ten rungs cannot melt them.
+        """Plain or tempered persistent chains; `n_sweeps` is the default for plain ones."""
+        # Narrower data mixes by itself, and ten temperatures cannot melt wider data.
         pays = 20 < network.n_visible <= 150 and self.n_iter == self.n_gibbs_steps == "auto"
         if self.algorithm == "pt" or (self.algorithm == "auto" and pays):
             ladders = self._persistent_chains(network, self._n_chains(50), self.n_temperatures)

@@ -11,18 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from ._binary_training import BinaryTraining
-from ._inference import partition, posterior
-from ._inference.enumeration import total_enumeration_cost
-from ._inference.partition import LogPartition
-from ._inference.sampling import sample_visible
-from ._kernels.noise import checksum
-from ._networks.base import Network
-from ._random import Purpose, as_seed, chain_keys, stream
-from ._scaling import UnitRows, to_input_scale
-from ._shards import Team, checkpoint, split
-from ._typing import Array, Matrix, Seed
-from ._validation import (
+from .._inference import partition, posterior
+from .._inference.enumeration import total_enumeration_cost
+from .._inference.partition import LogPartition
+from .._inference.sampling import sample_visible
+from .._input.scaling import UnitRows, to_input_scale
+from .._input.validation import (
     NONE,
     Allowed,
     check_arguments,
@@ -32,7 +26,13 @@ from ._validation import (
     integer,
     one_of,
 )
-from .optimize import Energy
+from .._kernels.noise import checksum
+from .._networks.base import Network
+from .._parallel.shards import Team, checkpoint, split
+from .._random import Purpose, as_seed, chain_keys, stream
+from .._typing import Array, Matrix, Seed
+from ..optimize import Energy
+from .binary_training import BinaryTraining
 
 COMPLETION_METHODS = one_of("mean", "sample", "mode")
 # Rows per block are limited by count, to stay in the cache, and by cells, for very wide data.

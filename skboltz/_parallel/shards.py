@@ -19,9 +19,9 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
-from ._blas import single_threaded_blas
-from ._cluster import Cluster
-from ._typing import Array
+from .._typing import Array
+from .blas import single_threaded_blas
+from .cluster import Cluster
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
@@ -91,9 +91,9 @@ class Team:
     def map_anywhere(
         self, function: Callable[..., Result], shards: Sequence[Shard], lasting: Any, current: Any
     ) -> list[Result]:
-        """`function(lasting, current, shard)` for each shard, on other processes if joblib is so set.
+        """`function(lasting, current, shard)` for each shard, on joblib's processes if any are set.
 
-        `function` must be pure and picklable. Workers receive `lasting` once and `current` each time.
+        `function` must be pure and picklable. Workers get `lasting` once, `current` each time.
         """
         if self._cluster is None:
             return self.map(partial(function, lasting, current), shards)

@@ -10,7 +10,7 @@ from typing import Any, Self
 import joblib
 from joblib.parallel import get_active_backend
 
-from ._blas import single_threaded_blas
+from .blas import single_threaded_blas
 
 # Shards are pure, so a step that lost a worker can simply be run again.
 _ATTEMPTS = 3

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from ._typing import Array, Matrix
+from .._typing import Array, Matrix
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def refusing_text(name: str) -> Iterator[None]:
 
 def check_matrix(estimator: BaseEstimator, X: Matrix, *, reset: bool) -> Matrix:
     """X as a numeric array or canonical CSR matrix, copied only if it must be. NaN may remain."""
-    # scikit-learn's checks take longer than transforming a row, and a plain array needs few of them.
+    # scikit-learn's checks take longer than transforming a row; a plain array needs few of them.
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
     if (
         is_plain

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from ._kernels.ratings import bucket
-from ._networks.ratings import Ratings
-from ._shards import split
-from ._typing import Array, Matrix
-from ._validation import check_magnitude, check_structure
+from .._kernels.ratings import bucket
+from .._networks.ratings import Ratings
+from .._parallel.shards import split
+from .._typing import Array, Matrix
+from .validation import check_magnitude, check_structure
 
 MAX_LEVELS, N_BINS = 255, 16
 LARGEST_RATING = 1e15  # sums of squares must fit in float32

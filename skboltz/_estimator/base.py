@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils import Tags
 
-from ._random import as_seed
-from ._shards import Team
-from ._training.loop import Learner, Plan, train
-from ._typing import Array, Matrix, Seed
-from ._validation import Allowed, check_arguments
+from .._input.validation import Allowed, check_arguments
+from .._parallel.shards import Team
+from .._random import as_seed
+from .._training.loop import Learner, Plan, train
+from .._typing import Array, Matrix, Seed
 
 # Raise this, and migrate in `__setstate__`, whenever stored attributes change their meaning.
 PICKLE_FORMAT = 1

@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 from scipy import sparse
 
-from ._shards import Team, split
-from ._typing import Array, Matrix
-from ._validation import check_magnitude
+from .._parallel.shards import Team, split
+from .._typing import Array, Matrix
+from .validation import check_magnitude
 
 _CELLS_PER_BLOCK = 2**18
 _LARGEST_VALUE = 1e30  # a range must fit in float32

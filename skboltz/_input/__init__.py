@@ -1,0 +1,1 @@
+"""Checking what users pass in, and turning it into what the engine reads."""
