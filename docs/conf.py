@@ -9,7 +9,10 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 myst_heading_anchors = 3
 autodoc_typehints = "none"
-autodoc_default_options = {"members": True, "inherited-members": "BaseEstimator,Sampler"}
+autodoc_default_options = {
+    "members": True,
+    "inherited-members": "BaseEstimator,RegressorMixin,Sampler",
+}
 napoleon_use_ivar = True
 # These are scikit-learn's, and link to pages of its manual.
 autodoc_default_options["exclude-members"] = (

@@ -21,10 +21,10 @@ from ._typing import Array, Matrix, Seed
 
 # Mean field ignores how hidden layers covary, which acts as a strong decay on the upper weights
 # and lets a few upper units crowd out the rest. Half-active upper units that learn slowly all last.
-_UPPER_ACTIVITY, _UPPER_RATE = 0.5, 0.25
+_UPPER_ACTIVITY, _UPPER_RATE = 0.5, 0.15
 
 
-class DeepBoltzmannMachine(BinaryModel):
+class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
     """Boltzmann machine with several hidden layers, each coupled to the next.
 
     The model is ``log p(s) = sum_l s_l' W_l s_(l+1) + sum_l b_l' s_l - log Z``, where layer 0 is
@@ -113,7 +113,7 @@ class DeepBoltzmannMachine(BinaryModel):
         Epochs trained so far.
     n_features_in_ : int
         Number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string column names.
 
     References
@@ -148,6 +148,9 @@ class DeepBoltzmannMachine(BinaryModel):
         "posterior_sampling": PROBABILITY,
     }
     _structure = ("hidden_layer_sizes",)
+
+    coefs_: list[Array]
+    intercepts_: list[Array]
 
     def __init__(
         self,

@@ -43,7 +43,7 @@ class BoltzmannImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         Their number.
     n_features_in_ : int
         Number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string column names. The output keeps them.
 
     Examples

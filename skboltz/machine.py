@@ -44,7 +44,7 @@ _PATTERNS = {
 _INITIAL_FIELD = 3.5
 
 
-class BoltzmannMachine(BinaryModel):
+class BoltzmannMachine(BinaryModel[GraphNetwork]):
     """Boltzmann machine with symmetric weights between any two units.
 
     The model is ``log p(s) = s'Ws / 2 + b's - log Z`` over the visible and then the hidden units.
@@ -127,7 +127,7 @@ class BoltzmannMachine(BinaryModel):
         Epochs trained so far.
     n_features_in_ : int
         Number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string column names.
 
     References
@@ -153,6 +153,9 @@ class BoltzmannMachine(BinaryModel):
         "tol": NON_NEGATIVE,
     }
     _structure = ("n_components",)
+
+    weights_: Array
+    biases_: Array
 
     def __init__(
         self,

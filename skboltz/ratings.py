@@ -127,7 +127,7 @@ class RatingsRBM(TrainedModel):
         Epochs trained so far.
     n_features_in_ : int
         Number of items.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string column names.
 
     References

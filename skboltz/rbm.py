@@ -27,7 +27,7 @@ _SWEEPS_WORTH_PREPARING = 200
 _GAP_SWEEPS = 10
 
 
-class BernoulliRBM2(BinaryModel):
+class BernoulliRBM2(BinaryModel[LayeredNetwork]):
     """Restricted Boltzmann machine with binary visible and hidden units.
 
     The model is ``log p(v, h) = h'Wv + a'v + b'h - log Z``. It can stand in for scikit-learn's
@@ -108,7 +108,7 @@ class BernoulliRBM2(BinaryModel):
         Epochs trained so far.
     n_features_in_ : int
         Number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string column names.
 
     References
@@ -134,6 +134,10 @@ class BernoulliRBM2(BinaryModel):
         "algorithm": one_of("auto", "pcd", "pt", "cd"),
     }
     _structure = ("n_components",)
+
+    components_: Array
+    intercept_visible_: Array
+    intercept_hidden_: Array
 
     def __init__(
         self,

@@ -3,14 +3,13 @@
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.base import RegressorMixin, clone
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._estimator.base import Estimator
 from ._inference import blending
-from ._inference.ratings import predict_pairs, row_codes, top_columns
+from ._inference.ratings import choice_chances, predict_pairs, row_codes, top_columns
 from ._input import ratings as matrix
 from ._input.ids import as_ids, as_table, factorise, id_columns, locate, warn_if_strangers
 from ._input.validation import (
@@ -89,7 +88,7 @@ class RBMRecommender(RegressorMixin, Estimator):
         Epochs of the longer of those fits.
     n_features_in_ : int
         Number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string column names.
 
     Examples
@@ -223,26 +222,26 @@ class RBMRecommender(RegressorMixin, Estimator):
         distinct, rows = factorise(user_ids)
         ratings = self._look_up(distinct, history).ratings
         warn_if_strangers("user", user_ids, ratings.counts[rows] > 0, self.users_)
-        candidates = self._candidates(items)
+        candidates, network = self._candidates(items), RatingsNetwork(**self._choices)
 
         top, scores = np.full((len(distinct), n_items), -1), np.zeros((len(distinct), n_items))
         n_top = min(n_items, len(candidates))
 
         def rank(block: slice) -> None:
-            chances = self._choice_chances(ratings.span(block), exclude_rated)
+            chances = choice_chances(network, self._popularity, ratings.span(block), exclude_rated)
             chances = chances if items is None else chances[:, candidates]
             best = top_columns(chances, n_top)
             chances = np.take_along_axis(chances, best, axis=1)
             top[block, :n_top] = np.where(chances < 0, -1, candidates[best])
             scores[block, :n_top] = chances.clip(min=0)
 
-        with Team(self._n_jobs) as team:
-            team.map(
-                rank, split(len(distinct), _SCORES_PER_BLOCK // len(self.items_)) if n_top else []
-            )
-        item_ids = (
-            self.items_[top] if (top >= 0).all() else np.where(top < 0, None, self.items_[top])
-        )  # type: ignore[call-overload]
+        if n_top:
+            with Team(self._n_jobs) as team:
+                team.map(rank, split(len(distinct), _SCORES_PER_BLOCK // len(self.items_)))
+        item_ids = self.items_[top]
+        if (top < 0).any():
+            item_ids = item_ids.astype(object)
+            item_ids[top < 0] = None
         return item_ids[rows], scores[rows]
 
     @property
@@ -260,6 +259,8 @@ class RBMRecommender(RegressorMixin, Estimator):
         verbose = self.verbose or template.verbose
         template.set_params(n_jobs=self._n_jobs, random_state=seed % 2**32, verbose=verbose)
         ratings = self._read_ratings(X, y, withheld, template.levels)
+        self._choices: dict[str, Any] | None = None
+        self._popularity = self._item_codes = np.empty(0)
 
         weights: Any = [float(self.orientation == name) for name in ("user", "item", "baseline")]
         needs_full_fit = True
@@ -275,7 +276,6 @@ class RBMRecommender(RegressorMixin, Estimator):
 
         with Team(self._n_jobs) as team:
             self._remember(ratings, team)
-            self._choices: dict[str, Any] | None = None
             if self.ranking:
                 counts = matrix.count_levels(ratings, len(self.levels_))
                 scores = matrix.standard_scores(self.levels_, counts / counts.sum())
@@ -296,8 +296,8 @@ class RBMRecommender(RegressorMixin, Estimator):
             self.levels_, _ = matrix.find_levels(values, len(user_ids), matrix.N_BINS)
         else:
             self.levels_ = np.sort(np.array(levels, float))
-        self._rating_range = min(values.min(), self.levels_[0]), max(values.max(), self.levels_[-1])
-        self._rating_range = tuple(map(float, self._rating_range))
+            matrix.warn_if_off_scale(values, self.levels_[0], self.levels_[-1])
+        self._rating_range = float(values.min()), float(values.max())
         ratings = Ratings(indptr, items, matrix.nearest_levels(values, self.levels_))
         if withheld is None:
             return ratings
@@ -388,6 +388,7 @@ class RBMRecommender(RegressorMixin, Estimator):
     def _item_based(self, positions: Array, items: Array, team: Team) -> Array:
         """Predictions for known items; a user without weights gets the items' means."""
         predictions, known = self._item_means[items], positions >= 0
+        assert self.item_rbm_ is not None
         network = self.item_rbm_._network()
         pairs = items[known], positions[known]
         predictions[known] = predict_pairs(network, self._item_codes, *pairs, self.levels_, team)
@@ -404,9 +405,12 @@ class RBMRecommender(RegressorMixin, Estimator):
         bounds = np.searchsorted(rows[order], np.arange(fresh.n_rows + 1))
         for row in np.flatnonzero(fresh.counts):
             asked, own = order[bounds[row] : bounds[row + 1]], slice(row, row + 1)
-            groups = rated.span(own).items, fresh.span(own).items, items[asked]
+            old, new = (
+                self._item_codes[rated.span(own).items],
+                self._item_codes[fresh.span(own).items],
+            )
             corrections[asked] = blending.fold_in(
-                *(self._item_codes[g] for g in groups), residuals[row]
+                old, new, self._item_codes[items[asked]], residuals[row]
             )
         return corrections
 
@@ -417,21 +421,6 @@ class RBMRecommender(RegressorMixin, Estimator):
         positions = locate(self.items_, ids)
         warn_if_strangers("item", ids, positions >= 0, self.items_)
         return np.unique(positions[positions >= 0])
-
-    def _choice_chances(self, ratings: Ratings, exclude_rated: bool) -> Array:
-        """Shape (n_rows, n_items), with -1 for what is excluded."""
-        network = RatingsNetwork(**self._choices)
-        logits = (
-            network.output_codes(network.infer(ratings) - 0.5)
-            @ network.weights[:: network.n_slots].T
-        )
-        logits += network.level_biases
-        logits[ratings.counts == 0] = np.log(self._popularity)
-        rated = (ratings.owners(), ratings.items) if exclude_rated else ([], [])
-        logits[rated] = np.finfo(logits.dtype).min / 2
-        chances = softmax(logits, axis=1)
-        chances[rated] = -1
-        return chances
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

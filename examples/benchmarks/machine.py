@@ -11,7 +11,7 @@ from sklearn.impute import IterativeImputer, KNNImputer
 from skboltz import BoltzmannImputer, BoltzmannMachine
 
 sys.path.append(str(Path(__file__).parents[1]))
-from encoders import completion_rate, train_encoder
+from encoders import EPOCHS_PER_ROUND, completion_rate, train_encoder
 
 
 def density(data):
@@ -44,12 +44,15 @@ def encoders(data):
         (8, 3, "classic", 20),
         (8, 3, "pcd", 20),
     ]:
-        rates = [
-            completion_rate(train_encoder(n, n_hidden, algorithm, seed)) for seed in range(n_runs)
-        ]
-        report(f"{n}-{n_hidden}-{n}, {algorithm}", f"{rates.count(1)} of {n_runs}")
-    rate = np.mean([completion_rate(train_encoder(40, 10, "classic", seed)) for seed in range(2)])
-    report("40-10-40, classic", f"{rate:.1%} of the completions in 2 runs")
+        machines = [train_encoder(n, n_hidden, algorithm, seed) for seed in range(n_runs)]
+        solved = [machine.n_iter_ for machine in machines if completion_rate(machine) == 1]
+        at_once = solved.count(EPOCHS_PER_ROUND)
+        report(
+            f"{n}-{n_hidden}-{n}, {algorithm}",
+            f"{len(solved)} of {n_runs}, {at_once} in the first round",
+        )
+    rate = np.mean([completion_rate(train_encoder(40, 10, "classic", seed)) for seed in range(5)])
+    report("40-10-40, classic", f"{rate:.1%} of the completions in 5 runs")
 
 
 PARTS = [density, imputation, encoders]

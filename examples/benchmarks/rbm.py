@@ -26,8 +26,10 @@ def converted(peer):
     return BernoulliRBM2.from_weights(*weights)
 
 
-def compare(label, ours, theirs, X):
-    mine, *peer = race(partial(ours, X), partial(theirs, X), partial(on_one_thread, theirs, X))
+def compare(label, ours, theirs, X, rounds=3):
+    mine, *peer = race(
+        partial(ours, X), partial(theirs, X), partial(on_one_thread, theirs, X), rounds=rounds
+    )
     report(label, f"{mine:.3f} s against {min(peer):.3f} s: {min(peer) / mine:.1f}x")
 
 
@@ -39,8 +41,9 @@ def speed(data):
         model = BernoulliRBM2(500, n_gibbs_steps=1, **options).fit(X[:1000])
         peer = BernoulliRBM(500, learning_rate=0.01, **options)
         compare(f"epoch, batch {batch_size}", model.fit, peer.fit, X)
-    compare("transform", model.transform, peer.transform, X)
-    report("log-likelihood after that epoch", f"{model.score(test):.2f}")
+    compare("transform", model.transform, peer.transform, X, rounds=9)
+    scores = [model.set_params(random_state=seed).fit(X).score(test) for seed in range(5)]
+    report("log-likelihood after that epoch, 5 seeds", " ".join(f"{s:.1f}" for s in scores))
     report("the same for the peer", f"{converted(peer).score(test):.2f}")
 
     tracemalloc.start()

@@ -32,14 +32,14 @@ from .._parallel.shards import Team, checkpoint, split
 from .._random import Purpose, as_seed, chain_keys, stream
 from .._typing import Array, Matrix, Seed
 from ..optimize import Energy
-from .binary_training import BinaryTraining
+from .binary_training import BinaryTraining, Net
 
 COMPLETION_METHODS = one_of("mean", "sample", "mode")
 # Rows per block are limited by count, to stay in the cache, and by cells, for very wide data.
 _ROWS_PER_BLOCK, _CELLS_PER_BLOCK = 256, 2**21
 
 
-class BinaryModel(BinaryTraining):
+class BinaryModel(BinaryTraining[Net]):
     """Scoring, sampling and completion on top of `_network`."""
 
     def score_samples(self, X: Matrix) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -28,13 +28,15 @@ from .base import TrainedModel, resolve
 _BATCH_SIZE = 100
 _MOST_EPOCHS = 1000
 # A handful of rows is a list of patterns to store, not a sample to generalise from.
-_FEWEST_ROWS_FOR_PRIOR = 100
+_FEWEST_ROWS_FOR_PRIOR = 200
 _RATE = 0.01
 _N_ANCHORS, _ANCHOR_SWEEPS = 32, 25
 _ROWS_FOR_MEANS = 5000
 
+Net = TypeVar("Net", bound=Network)
 
-class BinaryTraining(TrainedModel):
+
+class BinaryTraining(TrainedModel, Generic[Net]):
     """`fit` and `partial_fit` for a model that supplies a network and a gradient rule."""
 
     algorithm: str
@@ -51,23 +53,23 @@ class BinaryTraining(TrainedModel):
     _memo: dict[str, Any]
 
     @abstractmethod
-    def _initial_network(self, visible_means: Array, rng: np.random.Generator) -> Network:
+    def _initial_network(self, visible_means: Array, rng: np.random.Generator) -> Net:
         """A float32 network to start training from."""
 
     @abstractmethod
-    def _network(self, dtype: type) -> Network:
+    def _network(self, dtype: type) -> Net:
         """The network that the fitted attributes describe; it may share their memory."""
 
     @abstractmethod
-    def _store_network(self, network: Network, dtype: type) -> None:
+    def _store_network(self, network: Net, dtype: type) -> None:
         """Set the fitted weights."""
 
     @abstractmethod
-    def _rule(self, network: Network) -> Rule:
+    def _rule(self, network: Net) -> Rule:
         """The gradient rule that the parameters ask for."""
 
     @abstractmethod
-    def _prior(self, network: Network, n_rows: int) -> Prior:
+    def _prior(self, network: Net, n_rows: int) -> Prior:
         """The penalties for this much data."""
 
     def _check_size(self, n_visible: int) -> None:
@@ -141,12 +143,10 @@ class BinaryTraining(TrainedModel):
             self._warm_up(learner, rows, plan)
         return learner, rows, plan
 
-    def _starting_network(
-        self, data: UnitRows, rows: Array, resume: bool, streaming: bool
-    ) -> Network:
+    def _starting_network(self, data: UnitRows, rows: Array, resume: bool, streaming: bool) -> Net:
         state = self._training
         rng = stream(state["seed"], Purpose.START)
-        counts = (
+        counts: Any = (
             state.pop("value_counts", None) if resume else np.full((2, self.n_features_in_), 0.5)
         )
         if counts is not None:
@@ -254,7 +254,7 @@ class BinaryTraining(TrainedModel):
             network.mean_field(seeds, free, 2, 0.0)
             self._drop_anchors(network, seeds)
             state["anchored_at"] = learner.optimizer.n_steps
-        self._install(network)
+        self._install(cast(Net, network))
 
     def _begin_from_weights(self, n_visible: int, n_units: int, dtype: type) -> None:
         """Complete a model whose weights were given rather than learned."""
@@ -283,7 +283,7 @@ class BinaryTraining(TrainedModel):
         network.sweep(seeds, chain_keys(rng, len(seeds)), _ANCHOR_SWEEPS)
         self._training["anchors"] = seeds.astype(bool)
 
-    def _install(self, network: Network) -> None:
+    def _install(self, network: Net) -> None:
         """Make `network` the fitted model."""
         self._training["means"] = network.means
         self._store_network(network, np.dtype(self._training["dtype"]).type)

@@ -36,13 +36,17 @@ class Annealer:
 
         # Nanoseconds to update a unit, if about one update in eight is a flip.
         degree = weights.nnz / max(n_units, 1)
-        self._lanes_cost, self._chain_cost = 15 + 1.4 * degree, 3 + min(degree, n_units / 12) / 10
+        self._lanes_cost, self._chain_cost = 8 + 1.2 * degree, 3 + min(degree, n_units / 12) / 10
         if degree > n_units / 12:
-            self._weights = aligned_copy(self._weights.toarray())
-            self._chain_rows = (np.arange(n_units + 1) * n_units, None, self._weights.ravel())
+            # Rows of whole vectors spare each flip a scalar remainder loop.
+            padding = (0, -n_units % N_LANES)
+            self._weights = aligned_copy(np.pad(self._weights.toarray(), [(0, 0), padding]))
+            self._biases = np.pad(self._biases, padding)
+            row_starts = np.arange(n_units + 1) * len(self._biases)
+            self._chain_rows = (row_starts, None, self._weights.ravel())
 
     def fields(self, states: Array) -> Array:
-        """Each unit's input, in the reduced unit."""
+        """Each unit's input, in the reduced unit; dense weights add columns of zeros."""
         return np.add(states @ self._weights, self._biases, order="C")
 
     def run(

@@ -28,7 +28,7 @@ def sampled_log_evidence(
     if exact.any():
         evidence[exact] = log_evidence(network, visible[exact])
     noise = uniforms(key.copy(), n_samples * network.n_even).reshape(n_samples, -1)
-    means = posterior_means(network, visible[~exact]) if not exact.all() else []
+    means = states[:0] if exact.all() else posterior_means(network, visible[~exact])
     for row, mean in zip(np.flatnonzero(~exact), means, strict=True):
         checkpoint()
         unknown = np.flatnonzero(free[row, network.even])

@@ -21,16 +21,15 @@ _N_MODE_READS = 4
 
 
 class ApproximatePosterior:
-    """Mean field for means and evidence, and clamped annealing for samples."""
+    """Mean field for means and evidence, and clamped annealing for samples. Answers only once."""
 
     def __init__(self, network: Network, states: Array, free: Array) -> None:
         self._network, self._states, self._free = network, states, free
 
     def means(self) -> Array:
         """The states, with each unknown unit at its mean-field value."""
-        means = self._states.copy()
-        self._network.mean_field(means, self._free, _MAX_SWEEPS, _TOLERANCE)
-        return means
+        self._network.mean_field(self._states, self._free, _MAX_SWEEPS, _TOLERANCE)
+        return self._states
 
     def log_evidence(self) -> Array:
         """A lower bound on log p* of each row's known units."""
@@ -38,7 +37,7 @@ class ApproximatePosterior:
 
     def sample(self, rng: np.random.Generator) -> Array:
         """One draw of the states for each row."""
-        states = self._states.copy()
+        states = self._states
         path = np.r_[annealing_path(_ANNEALING_STEPS), np.ones(_ANNEALING_STEPS)]
         traverse(self._network, states, chain_keys(rng, len(states)), path, self._free)
         return states
@@ -86,6 +85,8 @@ def posterior_means(network: Network, visible: Array) -> Array:
     """The mean of every unit given each row's known cells, shape (n_rows, n_units)."""
     means = np.empty((len(visible), network.n_units), network.weights.dtype)
     for rows, posterior in _posteriors(network, visible):
+        if isinstance(rows, slice):
+            return posterior.means()
         means[rows] = posterior.means()
     return means
 

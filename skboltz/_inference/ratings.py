@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import softmax
 
 from .._kernels.ratings import bucket, level_chances
 from .._networks.ratings import Ratings, RatingsNetwork
@@ -95,6 +96,23 @@ def leave_one_out(
         return totals
 
     return np.concatenate(team.map(sum_block, balanced_slices(ratings.counts + 1, 10_000)))
+
+
+def choice_chances(
+    network: RatingsNetwork, popularity: Array, ratings: Ratings, exclude_rated: bool
+) -> Array:
+    """Each item's chance to be a row's next liked pick, or -1 if it is excluded.
+
+    `network` is a choice network. Rows without ratings follow `popularity`.
+    """
+    codes = network.output_codes(network.infer(ratings) - 0.5)
+    logits = codes @ network.weights[:: network.n_slots].T + network.level_biases
+    logits[ratings.counts == 0] = np.log(popularity)
+    rated = (ratings.owners(), ratings.items) if exclude_rated else ([], [])
+    logits[rated] = np.finfo(logits.dtype).min / 2
+    chances = softmax(logits, axis=1)
+    chances[rated] = -1
+    return chances
 
 
 def top_columns(scores: Array, n_top: int) -> Array:

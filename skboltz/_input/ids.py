@@ -38,7 +38,7 @@ def id_columns(X: Matrix, name: str) -> tuple[Array, Array]:
             f"{name} has {X.shape[1]} feature(s) (shape={X.shape}) while a minimum of 2 is "
             "required: a user id and an item id."
         )
-    cells = getattr(X, "iloc", X)
+    cells: Any = getattr(X, "iloc", X)
     return as_ids(cells[:, 0], f"{name}'s user column"), as_ids(
         cells[:, 1], f"{name}'s item column"
     )

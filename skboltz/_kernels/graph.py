@@ -19,6 +19,7 @@ from .noise import advance, uniform
 from .tiles import TILE_BYTES, sum_tile
 
 N_LANES = TILE_BYTES // 4
+_POOL_SIZE = 4096
 
 
 @kernel
@@ -103,16 +104,23 @@ def sweep_lanes(
     """
     gains = np.zeros((len(temperatures), N_LANES), np.float32)
     zeros, fields = np.zeros((1, N_LANES), np.float32), np.empty((1, N_LANES), np.float32)
+    # Fresh noise would cost more than the rest of the update. Each unit instead reads its lanes'
+    # noise from a random place in a pool, part of which is drawn anew for every sweep.
+    pool = np.empty(_POOL_SIZE + N_LANES, np.float32)
     for sweep in range(len(temperatures)):
         salt, temperature = advance(keys, 0), temperatures[sweep]
+        n_fresh = min(4 * len(states) + N_LANES, len(pool)) if sweep else len(pool)
+        fresh = pool[sweep * n_fresh % (len(pool) - n_fresh + 1) :]
+        for entry in range(n_fresh):
+            fresh[entry] = threshold(uniform(salt, entry), np.float32(0), True)
+        salt = advance(keys, 0)
         for unit in range(len(states)):
-            sum_tile(
-                fields, zeros, states, indices, values, (0, 0, indptr[unit], indptr[unit + 1], 0)
-            )
-            bias = biases[unit]
+            positions = (0, 0, indptr[unit], indptr[unit + 1], 0)
+            sum_tile(fields, zeros, states, indices, values, positions)
+            bias, first = biases[unit], np.uint64(uniform(salt, unit) * _POOL_SIZE)
             for lane in range(states.shape[1]):
                 field, old = fields[0, lane] + bias, states[unit, lane]
-                noise = threshold(uniform(salt, unit * N_LANES + lane), old, True)
+                noise = (np.float32(1) - old - old) * pool[first + np.uint64(lane)]
                 new = np.float32(field > temperature * noise)
                 gains[sweep, lane] += (new - old) * field
                 states[unit, lane] = new

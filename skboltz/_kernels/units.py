@@ -24,7 +24,7 @@ def softplus_sum(field: Array) -> Array:
         # One logarithm serves many units: 512 factors of at most 2 cannot overflow.
         for start in range(0, field.shape[1], 512):
             part = field[row, start : start + 512]
-            linear, product = 0.0, 1.0
+            linear, product = np.float64(0), np.float64(1)
             for unit in range(len(part)):
                 linear += max(part[unit], np.float32(0))
                 product *= 1.0 + exp(-abs(part[unit]))

@@ -161,9 +161,10 @@ class LayeredNetwork(Network):
             return True
         span = slice(unknown[0], unknown[-1] + 1)
         weights, biases = self.weights[span], self.biases[span]
-        drive = self.odd_field(states[:, self.even] * ~free[:, self.even])
         rows, loose = np.arange(len(states)), free[:, span].astype(states.dtype)
         even = states[:, span] * loose
+        states[:, span] -= even
+        drive = self.odd_field(states[:, self.even])
         for remaining in reversed(range(n_sweeps)):
             odd = even @ weights
             odd += drive
@@ -177,7 +178,7 @@ class LayeredNetwork(Network):
             done = np.abs(updated - even).max(axis=1) <= tolerance
             if done.any():
                 settled = rows[done]
-                states[settled, span] = np.where(loose[done], even[done], states[settled, span])
+                states[settled, span] += even[done]
                 states[settled, self.odd] = odd[done]
                 rows, loose, drive, updated = (a[~done] for a in (rows, loose, drive, updated))
             if not len(rows):
@@ -190,7 +191,10 @@ class LayeredNetwork(Network):
         return even @ self.biases[self.even] + np.vecdot(odd, self.odd_field(even))
 
     def count_unknowns(self, free: Array) -> tuple[Array, Array]:
-        n_even, n_odd = free[:, self.even].sum(axis=1), self.weights.shape[1]
+        n_even, n_odd = (
+            free[:, self.even].view(np.uint8).sum(axis=1, dtype=np.int32),
+            self.weights.shape[1],
+        )
         return np.minimum(n_even, n_odd), np.maximum(n_even, n_odd)
 
     def condition(self, states: Array, free: Array) -> Conditional:

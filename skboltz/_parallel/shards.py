@@ -81,7 +81,7 @@ class Team:
 
     def map(self, function: Callable[[Shard], Result], shards: Sequence[Shard]) -> list[Result]:
         """`[function(shard) for shard in shards]`, shared among the threads."""
-        results = []
+        results: list[Result] = []
         for position, shard in enumerate(shards):
             if position < len(shards) - 1 and self._has_helpers():
                 return results + self._share(_Job(function, shards[position:]))

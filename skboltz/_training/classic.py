@@ -1,5 +1,7 @@
 """The two learning rules that predate persistent chains."""
 
+from typing import cast
+
 import numpy as np
 
 from .._inference.tempering import annealing_path, traverse
@@ -42,7 +44,9 @@ class ClassicRule(Rule):
             network, statistics.reshape(-1, network.n_units), len(visible) * self._n_sweeps
         )
         # A unit co-occurs with itself as often as it is on, so the diagonal covers the biases.
-        difference = gradient.weights() * (network.mask + np.eye(network.n_units))
+        difference = gradient.weights() * np.where(
+            np.eye(network.n_units), 1, cast(Array, network.mask)
+        )
         self._difference += _AVERAGING_RATE * (difference - self._difference)
         return gradient
 

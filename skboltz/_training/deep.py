@@ -1,6 +1,8 @@
 """Gradient rules that only deep layered networks need."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +20,10 @@ from .rules import Gradient, Rule, contrast
 
 _PRETRAINING_SWEEPS = 3
 _WHOLE = np.ones((1, 1), np.float32)
+
+
+def _total(arrays: Sequence[Array]) -> Array:
+    return reduce(np.add, arrays)
 
 
 def _activated(field: Array, gain: float = 1.0) -> Array:
@@ -124,9 +130,9 @@ class MultiPrediction(Rule):
             # The factors are dense and taller than their product, which BLAS forms faster.
             left, right = (
                 np.eye(network.n_even, dtype=np.float32),
-                sum(team.map(Gradient.weights, parts)),
+                _total(team.map(Gradient.weights, parts)),
             )
-        return Gradient(left, right, _WHOLE, sum(biases), sum(activity))
+        return Gradient(left, right, _WHOLE, _total(biases), _total(activity))
 
     def backpropagate(
         self, network: LayeredNetwork, visible: Array, targets: Array, batch_size: int
@@ -156,7 +162,7 @@ class MultiPrediction(Rule):
 
         left = np.vstack([*even_errors, *evens[::-1]])
         right = np.vstack([*odds[::-1], *odd_errors])
-        biases = np.r_[sum(even_errors).sum(axis=0), sum(odd_errors).sum(axis=0)]
+        biases = np.r_[_total(even_errors).sum(axis=0), _total(odd_errors).sum(axis=0)]
         return Gradient(
             left, right, _WHOLE, biases, np.r_[last.sum(axis=0), odds[-1].sum(axis=0)] / batch_size
         )

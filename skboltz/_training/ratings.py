@@ -117,7 +117,7 @@ class RatingsLearner:
         self.team.run(tasks, 20 * self.network.weights.size)
 
     def _step_weights(self, gradients: list[ShardGradient], block: slice) -> None:
-        total = None
+        total: Any = None
         for (indptr, indices, values), vectors, *_ in gradients:
             picks = Selection(indptr[block.start : block.stop + 1], indices, values)
             total = picks.times(vectors, total)
@@ -127,7 +127,7 @@ class RatingsLearner:
 
     def _step_others(self, gradients: list[ShardGradient]) -> None:
         for name in gradients[0].dense:
-            total = sum(gradient.dense[name] for gradient in gradients)
+            total = np.sum([gradient.dense[name] for gradient in gradients], axis=0)
             prior = self.priors.get(name, 0.0)
             if name == "level_biases":
                 total += prior * self.usual_biases

@@ -123,9 +123,11 @@ def anneal(
     with Team(n_jobs) as team:
         if isinstance(schedule, str):
             if temperature_range is None:
-                temperature_range = np.multiply(annealer.temperature_range(), annealer.scale)
+                hot, cold = np.multiply(annealer.temperature_range(), annealer.scale)
+            else:
+                hot, cold = temperature_range
             n_sweeps = 1000 if n_sweeps is None else n_sweeps
-            temperatures = cooling_schedule(schedule, *temperature_range, n_sweeps)
+            temperatures = cooling_schedule(schedule, hot, cold, n_sweeps)
         else:
             temperatures = np.array(schedule, float)
             if n_sweeps is not None and len(temperatures):

@@ -169,7 +169,7 @@ class Energy:
             -self.biases,
             (pairs.row, pairs.col, -pairs.data),
             self.offset,
-            "BINARY",
+            dimod.BINARY,
             variable_order=list(self.labels),
         )
 
