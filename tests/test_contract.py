@@ -168,6 +168,18 @@ def test_a_new_process_any_hash_seed_and_a_fork_give_the_same_answers():
         assert python(code, PYTHONHASHSEED=seed).split() == [expected] * 2
 
 
+def test_freshly_compiled_and_cached_kernels_agree(tmp_path):
+    code = """if True:
+        import joblib, skboltz
+        from helpers import coin_flips
+        model = skboltz.BernoulliRBM2(500, n_iter=3, random_state=0).fit(coin_flips(500, 300, 0.1))
+        print(joblib.hash(model.components_))
+    """
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == python(
+        code, NUMBA_CACHE_DIR=str(tmp_path)
+    )
+
+
 def test_a_parallel_search_around_parallel_fits():
     model, X = skboltz.BernoulliRBM2(n_iter=10, random_state=0), coin_flips(600, 12)
     scores = [
@@ -292,7 +304,6 @@ def test_a_pickle_names_nothing_private_and_carries_its_format(subject, monkeypa
 
 
 @each_subject
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_models_saved_in_earlier_releases_open(subject):
     paths = sorted(TESTS.glob(f"pickles/*/{subject.name}.pkl"))
     assert paths

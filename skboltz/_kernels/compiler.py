@@ -1,4 +1,4 @@
-"""The one set of options with which every kernel is compiled."""
+"""The options with which kernels are compiled."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,17 +9,28 @@ from numba import njit
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Serial and GIL-free: numba's own thread pool aborts under concurrent callers and after a fork.
-# The fast-math flags let loops vectorise, but keep NaN and infinity meaningful.
-OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"contract", "reassoc", "nsz"},
-}
+# Fused multiply-add is the only liberty taken, so NaN and infinity stay meaningful.
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
 def kernel(function: Function) -> Function:
     """Compile `function` on its first call, and cache it if any cache folder is writable."""
-    compiled = njit(**OPTIONS)(function)
+    return _compile(function, OPTIONS)
+
+
+def summing_kernel(function: Function) -> Function:
+    """A kernel that may reorder floating-point sums, so that they vectorise.
+
+    It is inlined into other kernels. Otherwise they would call one optimisation of it when just
+    compiled and another when loaded from the cache, and a seed would not fix the result.
+    """
+    return _compile(
+        function, OPTIONS | {"fastmath": {"contract", "reassoc", "nsz"}, "inline": "always"}
+    )
+
+
+def _compile(function: Function, options: dict[str, Any]) -> Function:
+    compiled = njit(**options)(function)
     with suppress(RuntimeError):
         compiled.enable_caching()
     return cast(Function, compiled)

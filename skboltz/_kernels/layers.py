@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from .compiler import kernel
+from .compiler import kernel, summing_kernel
 from .elementary import exp
 from .noise import advance, uniform
 from .products import compress, sum_rows
@@ -41,7 +41,7 @@ def _draw(
     changes: Array,
 ) -> Any:
     """Redraw `states`, recording new minus old. Returns whether that has fewer nonzeros."""
-    one, saved = np.float32(1), np.float32(0)
+    one, saved = np.float32(1), np.int32(0)
     for row in range(len(field)):
         salt, beta = advance(keys, row), betas[row]
         for unit in range(field.shape[1]):
@@ -49,12 +49,12 @@ def _draw(
             new = np.float32(uniform(salt, unit) * (one + exp(-tempered)) < one)
             if free is not None:
                 new = new if free[row, unit] else old
-            saved += np.float32(new != 0) - np.float32(new != old)
+            saved = np.int32(saved + np.int32(new != 0) - np.int32(new != old))
             states[row, unit], changes[row, unit] = new, new - old
     return saved > 0
 
 
-@kernel
+@summing_kernel
 def block_gibbs(
     even: Array,
     odd: Array,

@@ -7,7 +7,7 @@ much of each slot a rating switches on; that table is all that tells one-hot wei
 import numpy as np
 
 from .._typing import Array
-from .compiler import kernel
+from .compiler import kernel, summing_kernel
 from .elementary import exp
 from .noise import advance, uniform
 
@@ -86,7 +86,7 @@ def spread(
     return bounds, indices[:count], values[:count]
 
 
-@kernel
+@summing_kernel
 def slot_products(
     indptr: Array, items: Array, codes: Array, weights: Array, n_slots: int, n_used: int
 ) -> Array:
@@ -158,7 +158,7 @@ def surprise(chances: Array, items: Array, levels: Array, n_items: int) -> Array
     return totals
 
 
-@kernel
+@summing_kernel
 def choice_errors(
     indptr: Array, own_logits: Array, appeal: Array, other_logits: Array
 ) -> tuple[Array, float]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._typing import Array
-from .compiler import kernel
+from .compiler import kernel, summing_kernel
 from .elementary import exp, sigmoid
 from .noise import advance, uniform
 
@@ -16,7 +16,7 @@ def activate(field: Array) -> None:
             field[row, unit] = sigmoid(field[row, unit])
 
 
-@kernel
+@summing_kernel
 def softplus_sum(field: Array) -> Array:
     """The sum over each row of log(1 + e^field), in float64."""
     out = np.zeros(len(field))
@@ -32,7 +32,7 @@ def softplus_sum(field: Array) -> Array:
     return out
 
 
-@kernel
+@summing_kernel
 def flip_gains(field: Array, weights: Array, state: Array) -> Array:
     """For one row, what turning each unit on rather than off adds to `softplus_sum(field)`.
 

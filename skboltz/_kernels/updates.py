@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._typing import Array
-from .compiler import kernel
+from .compiler import kernel, summing_kernel
 from .products import compress, sum_rows, transpose_rows
 
 _STRIP = 16
@@ -41,7 +41,7 @@ def ascend(
         gradient[j], values[j] = change, value + change
 
 
-@kernel
+@summing_kernel
 def ascend_centred(
     weights: Array,
     mirror: Array | None,
@@ -79,6 +79,7 @@ def ascend_centred(
             shift, offset = np.float32(0), row_offsets[first + i]
             for j in range(n_columns):
                 shift += change[i, j] * column_offsets[j]
+            for j in range(n_columns):
                 column_shift[j] += change[i, j] * offset
             row_shift[first + i] = shift
         if mirror is not None:
