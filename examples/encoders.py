@@ -23,7 +23,10 @@ def train_encoder(n, n_hidden, algorithm, seed, max_rounds=10):
         n_hidden, algorithm=algorithm, connectivity=connectivity, alpha=0, tol=0
     )
     machine.set_params(
-        learning_rate=0.4, n_iter=EPOCHS_PER_ROUND, warm_start=True, random_state=seed
+        learning_rate=min(0.05 * n, 0.4),
+        n_iter=EPOCHS_PER_ROUND,
+        warm_start=True,
+        random_state=seed,
     )
 
     # As in the paper, clamping is noisy (grey values are probabilities) to keep weights moderate.

@@ -41,7 +41,11 @@ def quick(estimator):
 
 
 @pytest.mark.filterwarnings("ignore:.*ids were not seen in fit")  # true of random numbers
-@estimator_checks.parametrize_with_checks(ESTIMATORS)
+@pytest.mark.parametrize(
+    ("estimator", "check"),
+    [pair for model in ESTIMATORS for pair in estimator_checks.estimator_checks_generator(model)],
+    ids=lambda value: getattr(value, "func", type(value)).__name__,
+)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

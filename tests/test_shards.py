@@ -38,9 +38,10 @@ def test_shards_run_at_once_and_return_in_order(n_jobs, configured):
 
 
 def test_the_default_respects_a_limit_on_blas():
-    before = threading.active_count()
     with threadpool_limits(1), Team(None) as team:
-        assert set(team.map(lambda _: threading.active_count(), range(9))) == {before}
+        assert set(team.map(lambda _: threading.get_ident(), range(9999))) == {
+            threading.get_ident()
+        }
 
 
 def test_an_error_on_a_helper_reaches_the_caller():
@@ -58,7 +59,12 @@ def test_an_error_on_a_helper_reaches_the_caller():
 def test_blas_is_restored_after_overlapping_teams():
     before = blas_threads()
     first, second = Team(1).__enter__(), Team(1).__enter__()
-    first.__exit__()
+    first.__exit__(None, None, None)
     assert blas_threads() <= {1}
-    second.__exit__()
+    second.__exit__(None, None, None)
     assert blas_threads() == before
+
+
+def test_a_ctrl_c_that_numba_has_wrapped_is_unwrapped():
+    with pytest.raises(KeyboardInterrupt), Team(1):
+        raise SystemError from KeyboardInterrupt()

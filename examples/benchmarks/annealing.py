@@ -72,7 +72,7 @@ def records(data):
 
 def hard(data):
     """One long run of 128 reads."""
-    for name, n_sweeps in (("G14", 300_000), ("G55", 200_000), ("G81", 80_000)):
+    for name, n_sweeps in (("G14", 100_000), ("G55", 100_000), ("G81", 80_000)):
         energy, best = load(data, name)
         result, seconds = timed(anneal, energy, n_reads=128, n_sweeps=n_sweeps, random_state=0)
         report(

@@ -118,16 +118,18 @@ class TrainedModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
         draft.history_ = list(self.history_) if resume else []
         label = type(self).__name__ if self.verbose else None
 
-        with Team(self.n_jobs) as team:
-            learner, rows, plan = draft._prepare(
-                X, team, resume=resume, streaming=streaming, **extra
-            )
-            try:
+        learner = None
+        try:
+            with Team(self.n_jobs) as team:
+                learner, rows, plan = draft._prepare(
+                    X, team, resume=resume, streaming=streaming, **extra
+                )
                 train(learner, rows, plan, draft.history_, draft._training["seed"], label)
-            except KeyboardInterrupt:
+                return self._keep(draft, learner)
+        except KeyboardInterrupt:
+            if learner is not None:
                 self._keep(draft, learner)
-                raise
-        return self._keep(draft, learner)
+            raise
 
     def _keep(self, draft: Self, learner: Learner) -> Self:
         draft.n_iter_ = len(draft.history_)

@@ -183,7 +183,9 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         n_batches = -(-n_rows // resolve(self.batch_size, _BATCH_SIZE))
         # What a model needs is a number of rows seen, however few distinct ones there are.
         n_seen = _BATCH_SIZE * max(5000, 80 * math.sqrt(n_rows))
-        n_epochs = resolve(self.n_iter, min(math.ceil(n_seen / n_rows), _MOST_EPOCHS))
+        # Many hidden units soon learn all there is to a few columns.
+        most_epochs = min(_MOST_EPOCHS, 80 * self.n_features_in_) if n_units > 100 else _MOST_EPOCHS
+        n_epochs = resolve(self.n_iter, min(math.ceil(n_seen / n_rows), most_epochs))
         # Long fits can afford shorter steps; small networks need larger weights and steps.
         length = 1 if streaming else max(n_epochs * n_batches / 5000, 1)
         smallness = min(max(math.sqrt(250 / n_units), 1), 6)

@@ -76,8 +76,13 @@ class Team:
         self._started = perf_counter()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._cleanup.close()
+        # numba wraps a Ctrl-C that arrives while a kernel is returning arrays.
+        while isinstance(error, SystemError):
+            error = error.__cause__
+            if isinstance(error, KeyboardInterrupt):
+                raise error from None
 
     def map(self, function: Callable[[Shard], Result], shards: Sequence[Shard]) -> list[Result]:
         """`[function(shard) for shard in shards]`, shared among the threads."""
