@@ -71,10 +71,14 @@ def records(data):
 
 
 def hard(data):
-    """One long run of 128 reads."""
-    for name, n_sweeps in (("G14", 100_000), ("G55", 100_000), ("G81", 80_000)):
+    """One long run of 128 reads. The torus G81 gets a cooler start than the default."""
+    for name, options in (
+        ("G14", {"n_sweeps": 100_000}),
+        ("G55", {"n_sweeps": 100_000}),
+        ("G81", {"n_sweeps": 125_000, "temperature_range": (0.45, 0.17)}),
+    ):
         energy, best = load(data, name)
-        result, seconds = timed(anneal, energy, n_reads=128, n_sweeps=n_sweeps, random_state=0)
+        result, seconds = timed(anneal, energy, n_reads=128, random_state=0, **options)
         report(
             name, f"{result.energies[0]:.0f}, {result.energies[0] / best:.2%}, in {seconds:.0f} s"
         )

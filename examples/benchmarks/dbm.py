@@ -87,8 +87,10 @@ def routes(data):
 
 
 def record(data):
-    """A larger model and a longer fit."""
-    model = DeepBoltzmannMachine((1000, 200), n_iter=50, random_state=0)
+    """A wider model, trained for the bound alone."""
+    model = DeepBoltzmannMachine(
+        (1000, 100), n_iter=50, n_gibbs_steps=10, posterior_sampling=0, random_state=0
+    )
     report_bound(model, *binary_mnist(data), n_steps=30_000)
 
 

@@ -180,7 +180,7 @@ def rbm_calls(data):
 
 
 def other_models(data):
-    """The deep and the fully connected machine, which have no peer that installs."""
+    """The deep and the fully connected machine."""
     binary = images(data)[0]
     X, width = binary[: max(len(binary) // 20, 100)], binary.shape[1]
     n_steps = len(X) // 100
