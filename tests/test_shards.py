@@ -3,7 +3,8 @@ import threading
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from joblib import parallel_config
+from joblib import cpu_count, parallel_config
+from joblib.parallel import ThreadingBackend
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from skboltz._parallel.shards import Team, split
@@ -42,6 +43,15 @@ def test_the_default_respects_a_limit_on_blas():
         assert set(team.map(lambda _: threading.get_ident(), range(9999))) == {
             threading.get_ident()
         }
+
+
+def test_all_cores_means_those_of_this_machine():
+    class LargeCluster(ThreadingBackend):
+        def effective_n_jobs(self, n_jobs):
+            return 1000
+
+    with parallel_config(backend=LargeCluster()):
+        assert Team(-1)._thread_count() == cpu_count()
 
 
 def test_an_error_on_a_helper_reaches_the_caller():

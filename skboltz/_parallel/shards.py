@@ -16,7 +16,7 @@ from time import perf_counter, sleep
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import Parallel, cpu_count, delayed
 from joblib.parallel import get_active_backend
 
 from .._typing import Array
@@ -153,7 +153,8 @@ class Team:
         if n_jobs is None:
             # Take the threads that BLAS had: joblib's workers and threadpoolctl limit those.
             return self._blas_threads
-        return int(n_jobs if n_jobs > 0 else effective_n_jobs(n_jobs))
+        # joblib's own count for -1 would be that of a whole cluster, if one is configured.
+        return int(n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
 
     def _help(self) -> None:
         while job := self._jobs.get():
