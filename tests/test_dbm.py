@@ -68,6 +68,8 @@ def test_one_hidden_layer_is_the_rbm():
         {},
         {"pretrain": True},
         {"pretrain": True, "centering": False},
+        {"pretrain": True, "centering": False, "posterior_sampling": 0},
+        {"algorithm": "pt"},
         {"algorithm": "multi_prediction"},
     ],
     ids=str,

@@ -64,10 +64,8 @@ class Cluster:
             return [function(lasting, current, shard) for shard in shards]
         if lasting is not self._lasting:
             self.close()
-            self._handle, self._lasting = (
-                self._cleanup.enter_context(self._shared(lasting)),
-                lasting,
-            )
+            self._handle = self._cleanup.enter_context(self._shared(lasting))
+            self._lasting = lasting
         parallel = joblib.Parallel(self._n_jobs, batch_size=1, pre_dispatch="all")
         with self._shared(current) as handle:
             task = joblib.delayed(_run_shard)
