@@ -33,3 +33,10 @@ def stream(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:
 def chain_keys(rng: np.random.Generator, n_chains: int) -> Array:
     """One key per chain, for the kernels' counter-based generator."""
     return rng.bit_generator.random_raw(n_chains)
+
+
+def keys_from_seed(seed: int, n_chains: int) -> Array:
+    """Keys without a generator, which takes longer to make than a Gibbs step of one row."""
+    # The kernels hash their keys, so it is enough that those of nearby seeds lie far apart.
+    first = seed * 0xD1342543DE82EF95 % 2**63
+    return np.arange(first, first + n_chains, dtype=np.uint64)

@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from ._estimator.binary_model import BinaryModel
 from ._inference.layers import sampled_log_evidence, top_down_visible
@@ -264,10 +263,10 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
             The reconstruction.
         """
 
-        def visible_means(network: LayeredNetwork, features: Array) -> Array:
+        def visible_means(network: LayeredNetwork, features: Array, out: Array) -> None:
             known = np.full((len(features), network.n_units), np.nan, features.dtype)
             known[:, np.r_[tuple(network.layers[d] for d in self._output_depths())]] = features
-            return top_down_visible(network, known)
+            out[:] = top_down_visible(network, known)
 
         return self._decode(H, visible_means)
 
@@ -307,7 +306,7 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
         names : ndarray of str objects
             One for each column of `transform`.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         super().get_feature_names_out(input_features)
         prefix, sizes = type(self).__name__.lower(), self._sizes()
         names = [

@@ -275,10 +275,10 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
             The reconstruction.
         """
 
-        def visible_means(network: GraphNetwork, features: Array) -> Array:
+        def visible_means(network: GraphNetwork, features: Array, out: Array) -> None:
             known = np.full((len(features), network.n_units), np.nan)
             known[:, -features.shape[1] :] = features
-            return posterior_means(network, known)[:, : network.n_visible]
+            out[:] = posterior_means(network, known)[:, : network.n_visible]
 
         return self._decode(H, visible_means)
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from ._estimator.base import TrainedModel, resolve
 from ._inference.ratings import hidden_means, leave_one_out, predict_all, predict_pairs, row_codes
@@ -374,7 +373,7 @@ class RatingsRBM(TrainedModel):
         if reset:
             matrix.refuse_long_table(X)
         else:
-            check_is_fitted(self)
+            self._check_fitted()
         X = check_matrix(self, matrix.without_repeats(X), reset=reset)
         if reset and self.levels is None:
             indptr, items, values = matrix.rated_cells(X, matrix.zero_is_rating(X))

@@ -14,10 +14,12 @@ from ._input.validation import check_arguments, check_shape, float_type, one_of
 from ._kernels.units import activate, binarise
 from ._networks.layered import SPARSE_ACTIVITY, LayeredNetwork
 from ._parallel.shards import checkpoint, split
-from ._random import Purpose, chain_keys, stream
-from ._training.binary import Prior
+from ._random import keys_from_seed
+from ._training.binary import BinaryLearner, Prior
+from ._training.restricted import RestrictedLearner
 from ._training.rules import (
     ContrastiveDivergence,
+    ParallelTempering,
     Rule,
     clamped_gibbs,
 )
@@ -242,7 +244,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
             else:
                 activate(network.odd_field(visible, out=features[rows]))
 
-        self._for_blocks(X, network, encode)
+        self._for_blocks(X, network, encode, compact=True)
         return features
 
     def inverse_transform(self, H: Matrix) -> Array:
@@ -259,12 +261,10 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
             The reconstruction.
         """
 
-        def visible_means(network: LayeredNetwork, hidden: Array) -> Array:
+        def visible_means(network: LayeredNetwork, hidden: Array, out: Array) -> None:
             if np.isnan(hidden.max()):
                 hidden = np.where(np.isnan(hidden), network.means[network.odd], hidden)
-            field = network.even_field(hidden)
-            activate(field)
-            return field
+            activate(network.even_field(hidden, out))
 
         return self._decode(H, visible_means)
 
@@ -321,7 +321,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         if np.ndim(v) == 1:
             return self.gibbs(np.reshape(v, (1, -1)), n_steps=n_steps, random_state=random_state)[0]
         X = self._check(v)
-        keys = chain_keys(stream(self._draw_seed(random_state), Purpose.DRAW), X.shape[0])
+        keys = keys_from_seed(self._draw_seed(random_state), X.shape[0])
         network = self._network(np.float32)
         if X.shape[0] * n_steps > _SWEEPS_WORTH_PREPARING:
             network.prepare_sampling()
@@ -358,7 +358,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         return LayeredNetwork([weights.T], [visible, hidden], means, dtype)
 
     def _store_network(self, network: LayeredNetwork, dtype: type) -> None:
-        self.components_ = network.weights.astype(dtype, copy=False).T
+        self.components_ = np.ascontiguousarray(network.weights, dtype).T
         self.intercept_visible_ = network.biases[network.even].astype(dtype)
         self.intercept_hidden_ = network.biases[network.odd].astype(dtype)
 
@@ -366,6 +366,9 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         if self.algorithm == "cd":
             return ContrastiveDivergence(clamped_gibbs, resolve(self.n_gibbs_steps, 1))
         return self._persistent_rule(network, clamped_gibbs, n_sweeps=5)
+
+    def _learner_class(self, rule: Rule) -> type[BinaryLearner]:
+        return BinaryLearner if isinstance(rule, ParallelTempering) else RestrictedLearner
 
     def _prior(self, network: LayeredNetwork, n_rows: int) -> Prior:
         return Prior(l2=self._weight_decay(network, n_rows), sparsity=self.sparsity)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.base import RegressorMixin, clone
 from sklearn.utils import Tags, check_array, column_or_1d
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from ._estimator.base import Estimator
 from ._inference import blending
@@ -168,7 +168,7 @@ class RBMRecommender(RegressorMixin, Estimator):
         ratings : ndarray of shape (n_pairs,)
             Within the range of the training ratings.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         user_ids, item_ids = self._read_pairs(X, reset=False)
         distinct, rows = factorise(user_ids)
         users, items = self._look_up(distinct, history), locate(self.items_, item_ids)
@@ -213,7 +213,7 @@ class RBMRecommender(RegressorMixin, Estimator):
         scores : ndarray of shape (n_users, n_items)
             The chance that the next item which the user picks and likes is this one; 0 for None.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         rules = {"n_items": integer(1), "exclude_rated": FLAG}
         check_arguments(rules, n_items=n_items, exclude_rated=exclude_rated)
         if self._choices is None:

@@ -218,16 +218,16 @@ def test_importing_compiles_nothing_and_no_cache_folder_is_needed(tmp_path):
 
 @each_model
 def test_an_interrupted_fit_can_go_on(subject, monkeypatch):
-    begin_step = Optimizer.begin_step
+    begin_steps = Optimizer.begin_steps
 
-    def interrupt(self, rate):
-        if self.n_steps == 30:
+    def interrupt(self, settings):
+        if self.n_steps >= 30:
             raise KeyboardInterrupt
-        begin_step(self, rate)
+        begin_steps(self, settings)
 
     model = clone(subject.estimator).set_params(n_iter=100, warm_start=True)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(Optimizer, "begin_step", interrupt)
+        patch.setattr(Optimizer, "begin_steps", interrupt)
         model.fit(subject.X)
     done = model.n_iter_
     assert 0 < done <= 30

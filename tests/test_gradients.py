@@ -94,23 +94,25 @@ def test_a_step_is_the_step_of_the_centred_model(rng, shape):
     network = random_rbm(*shape, scale=0.1)._network(np.float32)
     network.prepare_sampling()
     states = coin_flips(20, n_visible + n_hidden).astype(np.float32)
-    shares = np.repeat(np.float32([0.1, -0.1]), 10)[:, None]
-    pull = (shares * states).sum(axis=0)
-    gradient = Gradient(states[:, :n_visible], states[:, n_visible:], shares, pull, network.means)
+    shares = np.repeat(np.float32([0.1, -0.1]), 10)
+    pull = shares @ states
+    left, right = np.split(states, [n_visible], axis=1)
+    gradient = Gradient(left, right, shares, pull.copy(), network.means)
     weights, biases = network.weights.copy(), network.biases.copy()
 
     # An optimiser that has long seen gradients of size 1 takes plain gradient steps.
     optimizer = Optimizer({"n_steps": 10**9}, memory=1 - 1e-7)
     optimizer.moments("weights", weights.size)[0][:] = 1
-    optimizer.begin_step(0.5)
+    optimizer.moments("biases", biases.size)[0][:] = 1
+    optimizer.begin_steps(optimizer.schedule([0.5]))
     with Team(1) as team:
         learner = BinaryLearner(network, None, None, optimizer, Prior(0.2, 0.01), True, {}, team)
-        learner._step_weights(gradient)
+        learner._follow(gradient)
 
     visible, hidden = np.split(states - network.means, [n_visible], axis=1)
-    change = 0.5 * (visible.T @ (shares * hidden) - 0.2 * weights - 0.01 * np.sign(weights))
+    change = 0.5 * (visible.T * shares @ hidden - 0.2 * weights - 0.01 * np.sign(weights))
     visible_means, hidden_means = np.split(network.means, [n_visible])
     shift = np.r_[change @ hidden_means, visible_means @ change]
     assert_allclose(network.weights, weights + change, atol=1e-5)
-    assert_allclose(network.biases, biases - shift, atol=1e-4)
-    assert_allclose(network.mirror, network.weights.T)
+    assert_allclose(network.biases, biases - shift + 0.5 * pull, atol=1e-4)
+    assert_allclose(network.mirror[:, :n_visible], network.weights.T)

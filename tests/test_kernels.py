@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from scipy.special import expit
 
+from skboltz._kernels.layout import padded_copy, transpose
 from skboltz._kernels.noise import uniforms
-from skboltz._kernels.products import affine, transpose_rows
+from skboltz._kernels.products import affine
 from skboltz._kernels.units import activate, softplus_sum
 from skboltz._training.optimizer import Optimizer
 
@@ -28,9 +29,10 @@ def test_affine_is_a_matrix_product(n_rows, n_inputs, n_outputs, density, dtype,
     weights = rng.normal(size=(n_inputs, n_outputs)).astype(dtype)
     bias = rng.normal(size=(n_rows, n_outputs) if bias_per_row else n_outputs).astype(dtype)
     for container in (np.array, np.asfortranarray, sparse.csr_array):
-        result = affine(container(states.astype(dtype)), weights, bias)
-        assert result.dtype == dtype
-        assert_allclose(result, states @ weights + bias, atol=2000 * np.finfo(dtype).eps)
+        for layout in (weights, padded_copy(weights)):
+            result = affine(container(states.astype(dtype)), layout, bias)
+            assert result.dtype == dtype
+            assert_allclose(result, states @ weights + bias, atol=2000 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -42,10 +44,12 @@ def test_sigmoid_and_softplus_are_accurate_over_the_whole_line(dtype):
     assert_allclose(field, expit(exact), rtol=precision, atol=1e-17)
 
 
-def test_transposing_some_rows(rng):
-    matrix, out = rng.random((30, 7)), np.zeros((7, 30))
-    transpose_rows(matrix, 3, 24, out)
-    assert_array_equal(out, np.where(np.isin(np.arange(30), range(3, 24)), matrix.T, 0))
+@given(st.integers(1, 50), st.integers(1, 50))
+def test_transposing_some_columns(n_rows, n_columns):
+    matrix = np.random.default_rng(0).random((n_rows, n_columns + 5), np.float32)
+    out = np.zeros((n_columns, n_rows + 4), np.float32)
+    transpose(matrix, 2, n_columns, out, 1)
+    assert_array_equal(out, np.pad(matrix[:, 2:-3].T, [(0, 0), (1, 3)]))
 
 
 def test_noise_is_uniform_and_independent_across_positions_steps_and_streams():
@@ -67,7 +71,7 @@ def test_optimizer_is_adam(rng, momentum):
     expected, mean, square = values.astype(float), 0, 0
     for step in range(1, 6):
         gradient = rng.normal(size=50)
-        optimizer.begin_step(0.1)
+        optimizer.begin_steps(optimizer.schedule([0.1]))
         optimizer.ascend("values", values, gradient.astype(np.float32), l2=0.3)
         slope = gradient - 0.3 * expected
         mean, square = momentum * mean + (1 - momentum) * slope, 0.99 * square + 0.01 * slope**2

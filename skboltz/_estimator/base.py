@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from .._input.validation import Allowed, check_arguments
 from .._parallel.shards import Team
@@ -56,6 +57,11 @@ class Estimator(BaseEstimator):
         """An unfitted copy of an inner estimator, with checked parameters."""
         part = getattr(self, name)
         return (self._default_parts[name]() if part is None else clone(part))._draft()
+
+    def _check_fitted(self) -> None:
+        # scikit-learn's check takes as long as transforming a row, so it only words the error.
+        if not hasattr(self, "n_iter_"):
+            check_is_fitted(self)
 
     def _draft(self) -> Self:
         """A stand-in to fit, so that an error leaves this estimator as it was."""

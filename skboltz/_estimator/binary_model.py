@@ -3,19 +3,19 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted
 
 from .._inference import partition, posterior
 from .._inference.enumeration import total_enumeration_cost
 from .._inference.partition import LogPartition
 from .._inference.sampling import sample_visible
-from .._input.scaling import UnitRows, to_input_scale
+from .._input.scaling import UnitRows, is_unit_range, to_input_scale
 from .._input.validation import (
     NONE,
     Allowed,
@@ -37,6 +37,7 @@ from .binary_training import BinaryTraining, Net
 COMPLETION_METHODS = one_of("mean", "sample", "mode")
 # Rows per block are limited by count, to stay in the cache, and by cells, for very wide data.
 _ROWS_PER_BLOCK, _CELLS_PER_BLOCK = 256, 2**21
+_ROWS_WORTH_PADDING = 500
 
 
 class BinaryModel(BinaryTraining[Net]):
@@ -59,7 +60,7 @@ class BinaryModel(BinaryTraining[Net]):
             In nats.
         """
         evidence = self._map_rows(self._check(X), posterior.log_evidence)
-        evidence -= self.log_partition().value
+        evidence -= self._kept_log_partition().value
         return evidence
 
     def score(self, X: Matrix, y: object = None) -> float:
@@ -103,7 +104,7 @@ class BinaryModel(BinaryTraining[Net]):
         log_partition : LogPartition
             With `value`, `stderr` and `method`, and the diagnostics of AIS.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         rules = {
             "method": one_of("auto", "exact", "ais"),
             "n_steps": integer(1) | NONE,
@@ -112,11 +113,13 @@ class BinaryModel(BinaryTraining[Net]):
         check_arguments(rules, method=method, n_steps=n_steps, n_chains=n_chains)
         if (method, n_steps, n_chains) != ("auto", None, 128):
             return self._estimate_log_partition(method, n_steps, n_chains)
+        return self._kept_log_partition()
 
+    def _kept_log_partition(self) -> LogPartition:
         fingerprint = _fingerprint(self._network(np.dtype(self._training["dtype"]).type))
         known_for, fields = self._memo.get("log_partition", (None, {}))
         if known_for != fingerprint:
-            fields = asdict(self._estimate_log_partition(method, n_steps, n_chains))
+            fields = asdict(self._estimate_log_partition("auto", None, 128))
             self._memo["log_partition"] = fingerprint, fields
         return LogPartition(**fields)
 
@@ -149,7 +152,7 @@ class BinaryModel(BinaryTraining[Net]):
                 "by as much. Persistent chains, a lower learning_rate or a higher "
                 "alpha give models that mix better.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         return estimate
 
@@ -182,7 +185,7 @@ class BinaryModel(BinaryTraining[Net]):
         X : ndarray of shape (n_samples, n_features)
             Each cell is the low or the high end of its column's `input_range_`.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         check_arguments(n_samples=n_samples, n_steps=n_steps)
         rng = stream(self._draw_seed(random_state), Purpose.DRAW)
         with Team(self.n_jobs) as team:
@@ -247,7 +250,7 @@ class BinaryModel(BinaryTraining[Net]):
         energy : skboltz.optimize.Energy
             Over the visible units, and then the hidden units from the lowest layer up.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         return Energy(*self._network(np.float64).quadratic_form())
 
     def _fill_gaps(
@@ -273,45 +276,53 @@ class BinaryModel(BinaryTraining[Net]):
         return completed
 
     def _check(self, X: Matrix) -> Matrix:
-        check_is_fitted(self)
+        self._check_fitted()
         return check_matrix(self, X, reset=False)
 
-    def _decode(self, H: Matrix, visible_means: Callable[[Any, Array], Array]) -> Array:
-        """`inverse_transform`, given `visible_means(network, features)` for a block of rows."""
-        check_is_fitted(self)
+    def _decode(self, H: Matrix, visible_means: Callable[[Any, Array, Array], None]) -> Array:
+        """`inverse_transform`, given `visible_means(network, features, out)` for some rows."""
+        self._check_fitted()
         H = check_array(H, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name="H")
         if H.shape[1] != self._n_features_out:
             raise ValueError(
                 f"H must have the {self._n_features_out} columns of transform; got {H.shape[1]}."
             )
-        network, out = (
-            self._network(float_type(H)),
-            np.empty((len(H), self.n_features_in_), H.dtype),
-        )
+        network, is_unit = self._network(float_type(H)), is_unit_range(self.input_range_)
+        out = np.empty((len(H), self.n_features_in_), H.dtype)
 
         def decode(rows: slice) -> None:
             check_magnitude("H", H[rows], 1e6)
-            out[rows] = to_input_scale(visible_means(network, H[rows]), self.input_range_)
+            visible_means(network, H[rows], out[rows])
+            if not is_unit:
+                out[rows] = to_input_scale(out[rows], self.input_range_)
 
         with Team(self.n_jobs) as team:
-            team.map(decode, _blocks(len(H), network))
+            team.map(decode, _blocks(len(H), network.n_units))
         return out
 
     def _draw_seed(self, random_state: Seed) -> int:
-        check_arguments(random_state=random_state)
         if random_state is None:
             self._memo["n_draws"] += 1
-            random_state = stream(self._training["seed"], Purpose.DRAW, self._memo["n_draws"])
+            return int(self._training["seed"] + self._memo["n_draws"])
+        check_arguments(random_state=random_state)
         return as_seed(random_state)
 
     def _for_blocks(
-        self, X: Matrix, network: Network, work: Callable[[UnitRows, slice], Any]
+        self,
+        X: Matrix,
+        network: Network,
+        work: Callable[[UnitRows, slice], Any],
+        *,
+        compact: bool = False,
     ) -> None:
-        """Share the rows of a checked X among threads, in blocks."""
+        """Share the rows of a checked X among threads, in blocks; `compact` if sparse stays so."""
         data = UnitRows(X, self.input_range_, network.weights.dtype.type)
         data.watch()
+        if X.size > _ROWS_WORTH_PADDING * X.shape[1]:
+            network.detach()
+        width = network.n_units - (X.shape[1] - data.compact_width if compact else 0)
         with Team(self.n_jobs) as team:
-            team.map(lambda rows: work(data, rows), _blocks(X.shape[0], network))
+            team.map(partial(work, data), _blocks(X.shape[0], width))
         data.warn_about_range()
 
     def _map_rows(
@@ -328,10 +339,10 @@ class BinaryModel(BinaryTraining[Net]):
         return out
 
 
-def _blocks(n_rows: int, network: Network) -> list[slice]:
+def _blocks(n_rows: int, width: int) -> list[slice]:
     # Narrow rows come in larger blocks, so that a block outweighs the cost of a call.
-    size = max(_ROWS_PER_BLOCK, 2**17 // network.n_units)
-    return split(n_rows, min(size, _CELLS_PER_BLOCK // network.n_units))
+    size = max(_ROWS_PER_BLOCK, 2**17 // width)
+    return split(n_rows, min(size, _CELLS_PER_BLOCK // width))
 
 
 def _minimise_rows(

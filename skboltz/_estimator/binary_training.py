@@ -72,6 +72,10 @@ class BinaryTraining(TrainedModel, Generic[Net]):
     def _prior(self, network: Net, n_rows: int) -> Prior:
         """The penalties for this much data."""
 
+    def _learner_class(self, rule: Rule) -> type[BinaryLearner]:
+        """What follows this rule fastest."""
+        return BinaryLearner
+
     def _check_size(self, n_visible: int) -> None:
         """Refuse, before any work, a model that cannot be built for this many columns."""
 
@@ -134,11 +138,13 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         plan = self._plan(*self._automatic_plan(len(rows), network.n_units, streaming), streaming)
         rule = self._rule(network)
         prior = self._prior(network, state["n_rows"])
-        learner = BinaryLearner(
+        learner = self._learner_class(rule)(
             network, data, rule, Optimizer(state), prior, self.centering, probes, team
         )
         if plan.n_batches == 1 and not streaming:
-            learner.fewest_rows = min(resolve(self.batch_size, _BATCH_SIZE), _BATCH_SIZE) // 2
+            # Tiny data is repeated, so that sampled hidden units are not needlessly noisy.
+            fewest = min(resolve(self.batch_size, _BATCH_SIZE), _BATCH_SIZE) // 2
+            rows = np.tile(rows, max(fewest // len(rows), 1))
         if not resume:
             self._warm_up(learner, rows, plan)
         return learner, rows, plan
@@ -163,7 +169,6 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         else:
             network = self._initial_network(counts[1] / counts.sum(axis=0), rng)
         network.detach()
-        network.prepare_sampling()
         return network
 
     def _weight_decay(self, network: Network, n_rows: int) -> float:
@@ -254,7 +259,7 @@ class BinaryTraining(TrainedModel, Generic[Net]):
             rows = learner.probes["train_loss"].rows[:_N_ANCHORS]
             seeds, free = network.start(learner.data.take(rows))
             network.mean_field(seeds, free, 2, 0.0)
-            self._drop_anchors(network, seeds)
+            self._drop_anchors(network, seeds, learner.team)
             state["anchored_at"] = learner.optimizer.n_steps
         self._install(cast(Net, network))
 
@@ -274,15 +279,18 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         states = (rng.random((len(density), n_units)) < density).astype(np.float32)
         network.sweep(states, chain_keys(rng, len(states)), 4 * _ANCHOR_SWEEPS)
         network.means = (states.sum(axis=0) + 0.5) / (len(states) + 1)
-        self._drop_anchors(network, states)
+        with Team(self.n_jobs) as team:
+            self._drop_anchors(network, states, team)
         exact.means = network.means
         exact.detach()
         self._install(exact)
 
-    def _drop_anchors(self, network: Network, seeds: Array) -> None:
+    def _drop_anchors(self, network: Network, seeds: Array, team: Team) -> None:
         """Keep model samples from the neighbourhood of `seeds`, for reverse AIS to start from."""
         rng = stream(self._training["seed"], Purpose.START, 2, len(self.history_))
-        network.sweep(seeds, chain_keys(rng, len(seeds)), _ANCHOR_SWEEPS)
+        network.prepare_sampling()
+        keys, shards = chain_keys(rng, len(seeds)), split(len(seeds), 16, network.weights.size)
+        team.map(lambda rows: network.sweep(seeds[rows], keys[rows], _ANCHOR_SWEEPS), shards)
         self._training["anchors"] = seeds.astype(bool)
 
     def _install(self, network: Net) -> None:
@@ -296,8 +304,9 @@ def _count_values(data: UnitRows, rows: Array, n_columns: int, rng: np.random.Ge
     """The zeros and ones in each column of a sample of the rows, shape (2, n_columns)."""
     rows = rng.choice(rows, min(len(rows), _ROWS_FOR_MEANS), replace=False)
     counts = np.zeros((2, n_columns))
-    for shard in split(len(rows), max(2**16 // n_columns, 16)):
-        block = data.take(rows[shard])
-        ones = np.fmax(block, 0).sum(axis=0)
-        counts += (len(block) - np.isnan(block).sum(axis=0) - ones), ones
+    for shard in split(len(rows), max(2**17 // data.compact_width, 16)):
+        block, has_gaps = data.take_compact(rows[shard])
+        n_known = shard.stop - shard.start - (np.isnan(block).sum(axis=0) if has_gaps else 0)
+        ones = np.ones(block.shape[0], block.dtype) @ (np.fmax(block, 0) if has_gaps else block)
+        counts += n_known - ones, ones
     return counts

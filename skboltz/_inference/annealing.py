@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from .._kernels.graph import N_LANES, sweep_chains, sweep_lanes
-from .._kernels.tiles import aligned_copy
+from .._kernels.layout import aligned_zeros
 from .._parallel.shards import Team, even_slices, split
 from .._random import chain_keys
 from .._typing import Array, Matrix
@@ -39,9 +39,10 @@ class Annealer:
         self._lanes_cost, self._chain_cost = 8 + 1.2 * degree, 3 + min(degree, n_units / 12) / 10
         if degree > n_units / 12:
             # Rows of whole vectors spare each flip a scalar remainder loop.
-            padding = (0, -n_units % N_LANES)
-            self._weights = aligned_copy(np.pad(self._weights.toarray(), [(0, 0), padding]))
-            self._biases = np.pad(self._biases, padding)
+            dense = self._weights.toarray()
+            self._weights = aligned_zeros(n_units, n_units + -n_units % N_LANES)
+            self._weights[:, :n_units] = dense
+            self._biases = np.pad(self._biases, (0, -n_units % N_LANES))
             row_starts = np.arange(n_units + 1) * len(self._biases)
             self._chain_rows = (row_starts, None, self._weights.ravel())
 
@@ -81,7 +82,8 @@ class Annealer:
 
     def _sweep_lanes(self, temperatures: Array, reads: tuple[Array, Array]) -> tuple[Array, ...]:
         states, keys = reads[0], reads[1].copy()
-        lanes = aligned_copy(np.pad(states, [(0, N_LANES - len(states)), (0, 0)]).T)
+        lanes = aligned_zeros(self.n_units, N_LANES)
+        lanes[:, : len(states)] = states.T
         gains = sweep_lanes(lanes, self._biases, *self._sparse_rows, temperatures, keys)
         return lanes.T[: len(states)], keys, gains[:, : len(states)].sum(axis=1, dtype=float)
 

@@ -1,6 +1,7 @@
 """The map between users' values and probabilities, applied to a block of rows at a time."""
 
 import warnings
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +12,7 @@ from .validation import check_magnitude
 
 _CELLS_PER_BLOCK = 2**18
 _LARGEST_VALUE = 1e30  # a range must fit in float32
+_UNIT_RANGE = np.array([[0.0], [1.0]])
 
 
 def column_extremes(X: Matrix) -> Array:
@@ -49,7 +51,7 @@ def range_from_extremes(extremes: Array) -> Array:
 
 def is_unit_range(bounds: Array) -> bool:
     """Whether values are probabilities as they stand."""
-    return bool((bounds[0] == 0).all() and (bounds[1] == 1).all())
+    return not np.count_nonzero(bounds != _UNIT_RANGE)
 
 
 def to_input_scale(probabilities: Array, bounds: Array) -> Array:
@@ -77,6 +79,14 @@ class UnitRows:
         self._X, self._bounds, self._dtype = X, bounds, dtype
         self._is_unit = is_unit_range(bounds)
         self._extremes_seen: list[Array] | None = None
+
+    @cached_property
+    def compact_width(self) -> int:
+        """How many values `take_compact` holds for an average row."""
+        X = self._X
+        if sparse.issparse(X) and not self._bounds[0].any() and not np.isnan(X.data.max(initial=0)):
+            return max(X.nnz // X.shape[0], 1)
+        return int(X.shape[1])
 
     def watch(self) -> None:
         """From now on check the rows taken, for `warn_about_range`."""

@@ -104,9 +104,8 @@ _SHARED = {
 
 def check_arguments(own: Mapping[str, Allowed] | None = None, /, **arguments: Any) -> None:
     """Check each argument against the caller's `own` rules, else the shared rule for its name."""
-    rules = {**_SHARED, **(own or {})}
     for name, value in arguments.items():
-        rules[name].check(name, value)
+        (own[name] if own and name in own else _SHARED[name]).check(name, value)
 
 
 @contextmanager

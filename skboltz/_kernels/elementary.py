@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from .compiler import OPTIONS, kernel
+from .compiler import OPTIONS, helper
 
 
 def exp(x: Any) -> Any:
@@ -37,13 +37,13 @@ def _polynomial_exp(x: Any) -> Callable[[Any], Any]:
     return implementation
 
 
-@kernel
+@helper
 def sigmoid(x: Any) -> Any:
     """1 / (1 + e^-x)."""
     return np.float32(1) / (np.float32(1) + exp(-x))
 
 
-@kernel
+@helper
 def log(x: Any) -> Any:
     """The natural logarithm of a positive float32, from its exponent and an atanh series."""
     real = np.float32

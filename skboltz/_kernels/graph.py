@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from .compiler import kernel
+from .compiler import helper, kernel
 from .elementary import log, sigmoid
 from .noise import advance, uniform
 from .tiles import TILE_BYTES, sum_tile
@@ -22,7 +22,7 @@ N_LANES = TILE_BYTES // 4
 _POOL_SIZE = 4096
 
 
-@kernel
+@helper
 def threshold(chance: Any, state: Any, metropolis: bool) -> Any:
     """Logistic noise for a heat-bath update; for Metropolis, exponential noise towards a flip.
 
@@ -35,7 +35,7 @@ def threshold(chance: Any, state: Any, metropolis: bool) -> Any:
     return log(chance / (one - chance))
 
 
-@kernel
+@helper
 def _add_row(
     fields: Array, unit: int, change: Any, indptr: Array, indices: Array | None, values: Array
 ) -> None:
@@ -115,7 +115,7 @@ def sweep_lanes(
             fresh[entry] = threshold(uniform(salt, entry), np.float32(0), True)
         salt = advance(keys, 0)
         for unit in range(len(states)):
-            positions = (0, 0, indptr[unit], indptr[unit + 1], 0)
+            positions = (0, 0, indptr[unit], indptr[unit + 1], 0, 0)
             sum_tile(fields, zeros, states, indices, values, positions)
             bias, first = biases[unit], np.uint64(uniform(salt, unit) * _POOL_SIZE)
             for lane in range(states.shape[1]):

@@ -9,86 +9,75 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from .compiler import kernel, summing_kernel
+from .compiler import ZERO, helper, kernel
 from .elementary import exp
 from .noise import advance, uniform
-from .products import compress, sum_rows
+from .products import product, row_dot
 
 
-@kernel
-def _field(states: Array, weights: Array, start: Array, limit: int) -> Array:
-    """`start + states @ weights`, skipping zeros if there are at most `limit` nonzeros."""
-    indptr, indices, values = compress(states, limit)
-    if len(indptr) > len(states):
-        field = np.empty((len(states), weights.shape[1]), np.float32)
-        sum_rows(indptr, indices, values, weights, start, field)
-        return field
-    field = np.dot(states, weights)
-    for row in range(len(field)):
-        for unit in range(field.shape[1]):
-            field[row, unit] += start[min(row, len(start) - 1), unit]
-    return field
-
-
-@kernel
-def _draw(
+@helper
+def redraw(
     field: Array,
     base: Array,
     betas: Array,
     keys: Array,
+    first: int,
     free: Array | None,
     states: Array,
     changes: Array,
 ) -> Any:
-    """Redraw `states`, recording new minus old. Returns whether that has fewer nonzeros."""
+    """Redraw `states`, recording new minus old. Returns how many fewer nonzeros that has.
+
+    They are a layer's units from `first` on.
+    """
     one, saved = np.float32(1), np.int32(0)
     for row in range(len(field)):
         salt, beta = advance(keys, row), betas[row]
-        for unit in range(field.shape[1]):
+        for unit in range(states.shape[1]):
             tempered, old = base[unit] + beta * (field[row, unit] - base[unit]), states[row, unit]
-            new = np.float32(uniform(salt, unit) * (one + exp(-tempered)) < one)
+            new = np.float32(uniform(salt, first + unit) * (one + exp(-tempered)) < one)
             if free is not None:
                 new = new if free[row, unit] else old
             saved = np.int32(saved + np.int32(new != 0) - np.int32(new != old))
             states[row, unit], changes[row, unit] = new, new - old
-    return saved > 0
+    return saved
 
 
-@summing_kernel
+@kernel
 def block_gibbs(
     even: Array,
     odd: Array,
     free: Array | None,
     up: Array,
     down: Array,
-    limits: tuple[int, int],
     biases: Array,
     base: Array,
     betas: Array,
     keys: Array,
-) -> tuple[Array, Array]:
+    excess: Array | None,
+) -> Array:
     """Redraw `even` and then `odd` once for each row of `betas`, tempering fields towards `base`.
 
-    `free` covers the even units. Returns the odd units' last field, and each sweep's -E - base.s.
+    `free` covers the even units, and `excess` receives each sweep's -E - base.s. Returns the odd
+    units' last field.
     """
-    n_even, excess = even.shape[1], np.empty(betas.shape, np.float32)
-    even_biases, odd_biases = biases[:n_even].reshape(1, -1), biases[n_even:].reshape(1, -1)
+    n_even = even.shape[1]
+    even_biases, odd_biases = biases[:n_even][None], biases[n_even:][None]
     even_base, odd_base = base[:n_even], base[n_even:]
-    even_changes, odd_changes = np.empty_like(even), np.empty_like(odd)
-    even_field, odd_field, few_flips = even_biases, odd_biases, False
+    even_changes, even_field = np.empty(even.shape, np.float32), np.empty(even.shape, np.float32)
+    odd_changes, odd_field = np.empty(odd.shape, np.float32), np.empty(odd.shape, np.float32)
+    saved = 0
     for sweep in range(len(betas)):
         # Once few units flip, adding their weights to the last field beats a new sum.
-        source, start = (odd_changes, even_field) if few_flips else (odd, even_biases)
-        even_field = _field(source, down, start, limits[1])
-        few_flips = _draw(even_field, even_base, betas[sweep], keys, free, even, even_changes)
-        source, start = (even_changes, odd_field) if few_flips and sweep else (even, odd_biases)
-        odd_field = _field(source, up, start, limits[0])
-        few_flips = _draw(odd_field, odd_base, betas[sweep], keys, None, odd, odd_changes)
-        for row in range(len(even)):
-            total = np.float32(0)
-            for unit in range(n_even):
-                total += even[row, unit] * (even_biases[0, unit] - even_base[unit])
-            for unit in range(odd.shape[1]):
-                total += odd[row, unit] * (odd_field[row, unit] - odd_base[unit])
-            excess[sweep, row] = total
-    return odd_field, excess
+        source, start = (odd_changes, even_field) if saved > 0 else (odd, even_biases)
+        product(source, down, start, even_field)
+        saved = redraw(even_field, even_base, betas[sweep], keys, ZERO, free, even, even_changes)
+        source, start = (even_changes, odd_field) if saved > 0 and sweep else (even, odd_biases)
+        product(source, up, start, odd_field)
+        saved = redraw(odd_field, odd_base, betas[sweep], keys, ZERO, None, odd, odd_changes)
+        if excess is not None:
+            for row in range(len(even)):
+                lower = row_dot(even, row, even_biases[0]) - row_dot(even, row, even_base)
+                upper = row_dot(odd, row, odd_field[row]) - row_dot(odd, row, odd_base)
+                excess[sweep, row] = lower + upper
+    return odd_field

@@ -10,20 +10,31 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from .compiler import kernel
+from .compiler import helper, kernel
+
+_STRIDE = np.uint64(0x9E3779B97F4A7C15)
 
 
-@kernel
+@helper
 def advance(keys: Array, chain: int) -> Any:
     """Step one chain's key and return a 64-bit salt (the SplitMix64 generator)."""
-    keys[chain] += np.uint64(0x9E3779B97F4A7C15)
+    keys[chain] += _STRIDE
     salt = keys[chain]
     salt = (salt ^ (salt >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     salt = (salt ^ (salt >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return salt ^ (salt >> np.uint64(31))
 
 
-@kernel
+@helper
+def keys_after(keys: Array, n_steps: int) -> Array:
+    """A copy of the keys, as so many calls of `advance` would leave them."""
+    later = np.empty(len(keys), np.uint64)
+    for chain in range(len(keys)):
+        later[chain] = keys[chain] + np.uint64(n_steps) * _STRIDE
+    return later
+
+
+@helper
 def uniform(salt: Any, position: int) -> Any:
     """A float32 strictly between 0 and 1."""
     # numba widens every integer result to 64 bits; casting back keeps the lanes narrow.

@@ -1,13 +1,16 @@
-"""Matrix products that skip zeros: binary states are mostly off."""
+"""Matrix products that skip zeros: binary states are mostly off.
+
+Weights may have spare columns (see `layout`); the bias says how many are real.
+"""
 
 import numpy as np
 from scipy import sparse
 
 from .._typing import Array, Matrix
-from .compiler import kernel
-from .tiles import TILE_BYTES, sum_tile
+from .compiler import helper, kernel
+from .tiles import SQUARE_SIDE, TILE_BYTES, dot_lanes, lowest_bit, nonzero_bits, sum_tile
 
-_PANEL_BYTES = 2**16
+_PANEL_BYTES = 2**15
 
 
 def affine(states: Matrix, weights: Array, bias: Array, out: Array | None = None) -> Array:
@@ -15,54 +18,88 @@ def affine(states: Matrix, weights: Array, bias: Array, out: Array | None = None
 
     `states` is dense or CSR, `bias` is one row or a row per state, and all share one dtype.
     """
-    n_rows = states.shape[0]
+    n_rows, width = states.shape[0], bias.shape[-1]
     if out is None:
-        out = np.empty((n_rows, weights.shape[1]), weights.dtype)
+        out = np.empty((n_rows, width), weights.dtype)
     if sparse.issparse(states):
         indptr, indices = states.indptr.astype(np.int64), states.indices.astype(np.uint32)
         values = states.data
+    elif (limit := _break_even(n_rows, weights)) >= 0:
+        indptr, indices, values = compress(np.ascontiguousarray(states), limit)
     else:
-        indptr, indices, values = compress(states, break_even(n_rows, weights))
+        indptr = ()
     if len(indptr) > n_rows:
         sum_rows(indptr, indices, values, weights, bias if bias.ndim == 2 else bias[None], out)
     else:
-        np.matmul(states, weights, out=out)
+        np.matmul(states, weights[:, :width], out=out)
         out += bias
     return out
 
 
-def break_even(n_rows: int, weights: Array) -> int:
+@helper
+def product(states: Array, weights: Array, bias: Array, out: Array) -> None:
+    """`affine` for kernels, on contiguous arrays. `out` may have spare columns too."""
+    indptr, indices, values = compress(states, _break_even(len(states), weights))
+    if len(indptr) > len(states):
+        sum_rows(indptr, indices, values, weights, bias, out)
+        return
+    dense = np.dot(states, weights)
+    for row in range(len(states)):
+        for j in range(bias.shape[1]):
+            out[row, j] = dense[row, j] + bias[min(row, len(bias) - 1), j]
+
+
+@helper
+def row_dot(matrix: Array, row: int, vector: Array) -> float:
+    """`matrix[row] @ vector`, summed in an order that the compiler cannot change."""
+    whole = len(vector) - len(vector) % SQUARE_SIDE
+    total = dot_lanes(matrix, vector[None], (row, whole))
+    for j in range(whole, len(vector)):
+        total += matrix[row, np.uint64(j)] * vector[np.uint64(j)]
+    return total
+
+
+@helper
+def _break_even(n_rows: int, weights: Array) -> int:
     """The number of nonzero states from which BLAS is faster.
 
-    Costs are counted in BLAS multiply-adds: a summed weight takes 3, scanning a state takes 40,
+    Costs are counted in BLAS multiply-adds: a summed weight takes 2.5, scanning a state takes 10,
     and BLAS spends about 8 rows' worth on packing the weights.
     """
     if not weights.flags.c_contiguous or weights.shape[1] * weights.itemsize < TILE_BYTES:
         return -1
     n_inputs, n_outputs = weights.shape
-    saved = n_inputs * ((n_rows + 8) * n_outputs - 40 * n_rows)
-    return min(saved // (3 * (n_outputs + 30)), n_rows * n_inputs)
+    saved = n_inputs * ((n_rows + 8) * n_outputs - 10 * n_rows)
+    return min(2 * saved // (5 * (n_outputs + 60)), n_rows * n_inputs)
 
 
 @kernel
 def compress(states: Array, limit: int) -> tuple[Array, Array, Array]:
-    """The CSR arrays of `states`; `indptr` is cut short once nonzeros exceed `limit`."""
+    """The CSR arrays of C-ordered `states`; `indptr` is cut short once nonzeros exceed `limit`."""
     n_rows, n_columns = states.shape
     indptr = np.empty(n_rows + 1, np.int64)
     indices = np.empty(max(limit, 0) + n_columns, np.uint32)
     values = np.empty(len(indices), states.dtype)
-    count = np.uint64(0)
+    count, one = np.uint64(0), np.uint64(1)
     for row in range(n_rows + 1):
         indptr[row] = count
         if np.int64(count) > limit:
             return indptr[:row], indices, values
-        if row < n_rows:
+        if row == n_rows:
+            break
+        if n_columns < 64:
             for column in range(n_columns):
                 # Always write, then keep or overwrite: a branch here would be unpredictable.
-                indices[count] = column
+                indices[count], values[count] = column, states[row, column]
                 count += np.uint64(states[row, column] != 0)
-            for entry in range(indptr[row], np.int64(count)):
-                values[np.uint64(entry)] = states[row, indices[np.uint64(entry)]]
+            continue
+        for first in range(0, n_columns, 64):
+            start = min(first, n_columns - 64)
+            bits = nonzero_bits(states, (row, start)) >> np.uint64(first - start)
+            while bits:
+                active = np.uint64(first) + lowest_bit(bits)
+                indices[count], values[count] = active, states[row, active]
+                count, bits = count + one, bits & (bits - one)
     return indptr, indices, values
 
 
@@ -70,8 +107,8 @@ def compress(states: Array, limit: int) -> tuple[Array, Array, Array]:
 def sum_rows(
     indptr: Array, indices: Array, values: Array, weights: Array, bias: Array, out: Array
 ) -> None:
-    """`out = CSR matrix @ weights + bias`. `bias` has one row or all, and must not be `out`."""
-    width, tile = weights.shape[1], TILE_BYTES // weights.itemsize
+    """`out = CSR matrix @ weights + bias`. `bias` has one row or all, and may be `out`."""
+    width, tile = bias.shape[1], TILE_BYTES // weights.itemsize
     # One panel of columns at a time, so that its weights stay in the cache for all rows.
     panel = tile * max(_PANEL_BYTES // (TILE_BYTES * len(weights)), 1)
     for left in range(0, width, panel):
@@ -79,7 +116,7 @@ def sum_rows(
             first, last, bias_row = indptr[row], indptr[row + 1], min(row, len(bias) - 1)
             if width >= tile:
                 for column in range(left, min(left + panel, width), tile):
-                    positions = (row, bias_row, first, last, min(column, width - tile))
+                    positions = (row, bias_row, first, last, min(column, width - tile), column)
                     sum_tile(out, bias, weights, indices, values, positions)
             else:
                 for j in range(width):
@@ -87,16 +124,3 @@ def sum_rows(
                 for entry in range(first, last):
                     for j in range(width):
                         out[row, j] += values[entry] * weights[indices[entry], j]
-
-
-@kernel
-def transpose_rows(matrix: Array, start: int, stop: int, out: Array) -> None:
-    """`out[:, start:stop] = matrix[start:stop].T`."""
-    whole = stop - (stop - start) % 8
-    for first in range(start, whole, 8):
-        for column in range(matrix.shape[1]):
-            for k in range(8):
-                out[column, np.uint64(first + k)] = matrix[np.uint64(first + k), column]
-    for row in range(whole, stop):
-        for column in range(matrix.shape[1]):
-            out[column, row] = matrix[row, column]

@@ -1,31 +1,66 @@
-"""A weighted sum of matrix rows that stays in vector registers.
+"""Loops over pieces of a matrix that stay in vector registers.
 
-numba's vectoriser keeps such a sum in memory, which is up to 1.5 times slower. This one loop is
-therefore written with LLVM's portable vector type, which LLVM maps to whatever the processor has.
+numba's vectoriser keeps such pieces in memory. These loops are therefore written with LLVM's
+portable vector type, which LLVM maps to whatever the processor has.
 """
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .._typing import Array
-
 # 4 registers with AVX-512, 8 with AVX2 and 16 with NEON: at most half of those there are.
 TILE_BYTES = 256
-_CACHE_LINE = 64
+SQUARE_SIDE = 16
+_FUSE = ["contract"]
 
 
-def aligned_copy(matrix: Array) -> Array:
-    """A C-ordered copy that starts on a cache line, so that a tile touches as few as it can."""
-    memory = np.empty(matrix.nbytes + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    copy = memory[start : start + matrix.nbytes].view(matrix.dtype).reshape(matrix.shape)
-    copy[:] = matrix
-    return copy
+class _Operand:
+    """An array argument of an intrinsic, while its code is generated."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        self._context, self._builder, self._kind = context, builder, kind
+        self._array = context.make_array(kind)(context, builder, value)
+
+    def address(self, *index: Any) -> Any:
+        context = self._context
+        return cgutils.get_item_pointer(
+            context,
+            self._builder,
+            self._kind,
+            self._array,
+            index,
+            boundscheck=context.enable_boundscheck,
+        )
+
+    def _lanes(self, row: Any, column: Any, n_lanes: int) -> Any:
+        self.address(row, self._builder.add(column, column.type(n_lanes - 1)))  # bounds check
+        vector = ir.VectorType(self._context.get_value_type(self._kind.dtype), n_lanes)
+        return self._builder.bitcast(self.address(row, column), vector.as_pointer())
+
+    def load(self, row: Any, column: Any, n_lanes: int) -> Any:
+        return self._builder.load(self._lanes(row, column, n_lanes), align=1)
+
+    def store(self, row: Any, column: Any, lanes: Any) -> None:
+        self._builder.store(lanes, self._lanes(row, column, lanes.type.count), align=1)
+
+
+def _unpack(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any]:
+    """An intrinsic's arrays, and the positions in its last argument."""
+    pairs = zip(signature.args[:-1], arguments, strict=False)
+    arrays = [_Operand(context, builder, kind, value) for kind, value in pairs]
+    return arrays, cgutils.unpack_tuple(builder, arguments[-1])
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(order))
+
+
+def _splat(builder: Any, value: Any, n_lanes: int) -> Any:
+    one = builder.insert_element(ir.VectorType(value.type, 1)(None), value, ir.IntType(32)(0))
+    return _shuffle(builder, one, one, [0] * n_lanes)
 
 
 @intrinsic
@@ -34,39 +69,108 @@ def sum_tile(
 ) -> Any:
     """`out[i, tile] = start[j, tile] + scales[first:last] @ matrix[rows[first:last], tile]`.
 
-    `positions` is (i, j, first, last, the tile's first column); views would cost reference counts.
+    `positions` is (i, j, first, last, the tile's first column, the first column to write); views
+    would cost reference counts.
     """
-    signature = types.void(out, start, matrix, rows, scales, types.UniTuple(types.intp, 5))
-    n_lanes = 8 * TILE_BYTES // matrix.dtype.bitwidth
+    signature = types.void(out, start, matrix, rows, scales, types.UniTuple(types.intp, 6))
+    n_lanes, index_type = 8 * TILE_BYTES // matrix.dtype.bitwidth, rows.dtype
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        out, start, matrix, rows, scales = (
-            (kind, context.make_array(kind)(context, builder, value))
-            for kind, value in zip(signature.args[:5], arguments, strict=False)
-        )
-        out_row, start_row, first, last, column = cgutils.unpack_tuple(builder, arguments[5])
-        vector = ir.VectorType(context.get_value_type(matrix[0].dtype), n_lanes)
-        lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), n_lanes), None)
+    def generate(context: Any, builder: Any, *call: Any) -> None:
+        (out, start, matrix, rows, scales), positions = _unpack(context, builder, *call)
+        out_row, start_row, first, last, column, fresh = positions
+        total = cgutils.alloca_once_value(builder, start.load(start_row, column, n_lanes))
 
-        def address(array: Any, *index: Any) -> Any:
-            return cgutils.get_item_pointer(
-                context, builder, *array, index, boundscheck=context.enable_boundscheck
+        def term(entry: Any) -> Any:
+            row = context.cast(builder, builder.load(rows.address(entry)), index_type, types.intp)
+            lanes, scale = matrix.load(row, column, n_lanes), builder.load(scales.address(entry))
+            return builder.fmul(_splat(builder, scale, n_lanes), lanes, flags=_FUSE)
+
+        def add(lanes: Any) -> None:
+            builder.store(builder.fadd(builder.load(total), lanes, flags=_FUSE), total)
+
+        # Terms go in pairs, so that fewer additions wait for the one before.
+        one, two = first.type(1), first.type(2)
+        with cgutils.for_range_slice(builder, first, builder.sub(last, one), two) as (entry, _):
+            add(builder.fadd(term(entry), term(builder.add(entry, one)), flags=_FUSE))
+        with builder.if_then(builder.trunc(builder.sub(last, first), ir.IntType(1))):
+            add(term(builder.sub(last, one)))
+        with builder.if_then(builder.icmp_signed(">", fresh, column), likely=False):
+            lanes = ir.VectorType(ir.IntType(32), n_lanes)(list(range(n_lanes)))
+            n_kept = _splat(
+                builder, builder.trunc(builder.sub(fresh, column), ir.IntType(32)), n_lanes
             )
-
-        def tile(array: Any, row: Any) -> Any:
-            return builder.bitcast(address(array, row, column), vector.as_pointer())
-
-        total = cgutils.alloca_once_value(builder, builder.load(tile(start, start_row), align=1))
-        with cgutils.for_range(builder, last, start=first) as loop:
-            row = builder.load(address(rows, loop.index))
-            row = context.cast(builder, row, rows[0].dtype, types.intp)
-            scale = builder.load(address(scales, loop.index))
-            scale = builder.insert_element(vector(ir.Undefined), scale, ir.IntType(32)(0))
-            scale = builder.shuffle_vector(scale, scale, lane_zero)
-            term = builder.fmul(scale, builder.load(tile(matrix, row), align=1), flags=["contract"])
-            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        builder.store(builder.load(total), tile(out, out_row), align=1)
+            is_kept, old = (
+                builder.icmp_signed("<", lanes, n_kept),
+                out.load(out_row, column, n_lanes),
+            )
+            builder.store(builder.select(is_kept, old, builder.load(total)), total)
+        out.store(out_row, column, builder.load(total))
 
     if out.dtype == start.dtype == matrix.dtype == scales.dtype:
         return signature, generate
     return None
+
+
+@intrinsic
+def dot_lanes(typing_context: Any, matrix: Any, vector: Any, positions: Any) -> Any:
+    """`matrix[i, :n] @ vector[0, :n]`, for `positions` (i, n) and n a multiple of `SQUARE_SIDE`."""
+    signature, side = matrix.dtype(matrix, vector, types.UniTuple(types.intp, 2)), SQUARE_SIDE
+
+    def generate(context: Any, builder: Any, *call: Any) -> Any:
+        (matrix, vector), (row, length) = _unpack(context, builder, *call)
+        kind, zero = ir.VectorType(context.get_value_type(signature.return_type), side), row.type(0)
+        total = cgutils.alloca_once_value(builder, kind(None))
+        with cgutils.for_range_slice(builder, zero, length, row.type(side)) as (column, _):
+            term = builder.fmul(matrix.load(row, column, side), vector.load(zero, column, side))
+            builder.store(builder.fadd(builder.load(total), term), total)
+        lanes = builder.load(total)
+        for shift in (8, 4, 2, 1):
+            partners = _shuffle(builder, lanes, lanes, [lane ^ shift for lane in range(side)])
+            lanes = builder.fadd(lanes, partners)
+        return builder.extract_element(lanes, zero)
+
+    return signature, generate
+
+
+@intrinsic
+def transpose_square(typing_context: Any, source: Any, out: Any, positions: Any) -> Any:
+    """Write the square of `source` at (i, j) to `out` at (k, l), transposed."""
+    signature, side = types.void(source, out, types.UniTuple(types.intp, 4)), SQUARE_SIDE
+    woven = [lane // 2 + lane % 2 * side for lane in range(2 * side)]
+
+    def generate(context: Any, builder: Any, *call: Any) -> None:
+        (source, out), (top, left, out_top, out_left) = _unpack(context, builder, *call)
+        rows = [source.load(builder.add(top, top.type(k)), left, side) for k in range(side)]
+        # Weaving the upper half of the rows into the lower, log2(side) times, transposes them.
+        for _ in range(side.bit_length() - 1):
+            pairs = zip(rows[: side // 2], rows[side // 2 :], strict=True)
+            halves = woven[:side], woven[side:]
+            rows = [_shuffle(builder, *pair, half) for pair in pairs for half in halves]
+        for k, row in enumerate(rows):
+            out.store(builder.add(out_top, out_top.type(k)), out_left, row)
+
+    return (signature, generate) if source.dtype == out.dtype else None
+
+
+@intrinsic
+def nonzero_bits(typing_context: Any, matrix: Any, positions: Any) -> Any:
+    """Bit k says whether `matrix[i, j + k]` is nonzero, for k below 64."""
+
+    def generate(context: Any, builder: Any, *call: Any) -> Any:
+        (matrix,), (row, column) = _unpack(context, builder, *call)
+        lanes = matrix.load(row, column, 64)
+        return builder.bitcast(
+            builder.fcmp_unordered("!=", lanes, lanes.type(None)), ir.IntType(64)
+        )
+
+    return types.uint64(matrix, types.UniTuple(types.intp, 2)), generate
+
+
+@intrinsic
+def lowest_bit(typing_context: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.uint64(types.uint64), generate

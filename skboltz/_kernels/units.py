@@ -10,10 +10,10 @@ from .noise import advance, uniform
 
 @kernel
 def activate(field: Array) -> None:
-    """Replace each field by its sigmoid."""
-    for row in range(field.shape[0]):
-        for unit in range(field.shape[1]):
-            field[row, unit] = sigmoid(field[row, unit])
+    """Replace each value of a C-ordered array by its sigmoid."""
+    values = field.reshape(-1)
+    for j in range(len(values)):
+        values[j] = sigmoid(values[j])
 
 
 @summing_kernel
@@ -55,15 +55,19 @@ def flip_gains(field: Array, weights: Array, state: Array) -> Array:
     return gains
 
 
-@kernel
 def binarise(chances: Array, keys: Array) -> Array:
     """Draw 0 or 1 with each chance; NaN stays NaN."""
     out = np.empty(chances.shape, np.float32)
-    for row in range(chances.shape[0]):
-        salt = advance(keys, row)
-        for unit in range(chances.shape[1]):
-            chance = chances[row, unit]
-            out[row, unit] = (
-                chance if np.isnan(chance) else np.float32(uniform(salt, unit) < chance)
-            )
+    clamp_columns(np.ascontiguousarray(chances, np.float32), keys, 0, True, out)
     return out
+
+
+@kernel
+def clamp_columns(chances: Array, keys: Array, first: int, draws: bool, out: Array) -> None:
+    """Fill `out` from column `first` of `chances` on: with draws, or the chances themselves."""
+    for row in range(len(out)):
+        salt = advance(keys, row)
+        for unit in range(out.shape[1]):
+            chance = chances[row, np.uint64(first + unit)]
+            draw = np.float32(uniform(salt, first + unit) < chance)
+            out[row, unit] = draw if draws and not np.isnan(chance) else chance

@@ -1,87 +1,139 @@
 """The parameter update."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from .._typing import Array
-from .compiler import kernel, summing_kernel
-from .products import compress, sum_rows, transpose_rows
+from .compiler import ZERO, helper, kernel
+from .layout import transpose
+from .products import product, row_dot
 
-_STRIP = 16
+_STRIP = 64
+_CENTRING_RATE = 0.02
+_SPARSITY_STRENGTH = 10.0
 
 # Gradients well below 1e-4 are not scaled up. It also keeps their squares from becoming denormal.
 _SMALLEST_SQUARE = np.float32(1e-8)
 
 
+class Trainee(NamedTuple):
+    """A network of binary units in training.
+
+    The first units are the rows of `weights`, and the last units its columns. A `mask` that the
+    network lacks has no rows.
+    """
+
+    weights: Array  # may have spare columns
+    mask: Array
+    biases: Array
+    means: Array
+    offsets: Array  # what units are centred on: `means` itself, or zeros
+    weight_squares: Array  # running averages of the squared gradients; no spare columns
+    bias_squares: Array
+    n_visible: int
+    l2: float
+    l1: float
+    sparsity: float  # 0 for none
+
+
+@helper
+def _penalised(
+    value: Any, gradient: Any, square: Any, square_weight: Any, l2: Any, l1: Any
+) -> tuple[Any, Any]:
+    """The slope under both penalties, and the new running average of its square."""
+    slope = gradient - l2 * value - np.copysign(l1, value) * np.float32(value != 0)
+    return slope, square + square_weight * (slope * slope + _SMALLEST_SQUARE - square)
+
+
 @kernel
 def ascend(
-    values: Array,
-    gradient: Array,
-    square: Array,
-    mean: Array | None,
-    settings: Array,
-    l2: float,
-    l1: float,
+    values: Array, gradient: Array, square: Array, mean: Array | None, settings: Array, l2: float
 ) -> None:
-    """One Adam step up a penalised gradient, which is overwritten by the change made.
+    """One Adam step up a gradient, under weight decay.
 
     `square` and `mean` are running averages of the gradient; without `mean` there is no momentum.
     `settings` holds the rate, and the weights of this gradient in the two averages.
     """
     rate, square_weight, mean_weight = settings[0], settings[1], settings[2]
-    ridge, lasso = np.float32(l2), np.float32(l1)
     for j in range(len(values)):
-        value = values[j]
-        slope = gradient[j] - ridge * value - np.copysign(lasso, value) * np.float32(value != 0)
-        power = square[j] + square_weight * (slope * slope + _SMALLEST_SQUARE - square[j])
+        slope, power = _penalised(
+            values[j], gradient[j], square[j], square_weight, np.float32(l2), np.float32(0)
+        )
         square[j] = power
         if mean is not None:
             slope = mean[j] + mean_weight * (slope - mean[j])
             mean[j] = slope
-        change = rate * slope / np.sqrt(power)
-        gradient[j], values[j] = change, value + change
+        values[j] += rate * slope / np.sqrt(power)
 
 
-@summing_kernel
-def ascend_centred(
-    weights: Array,
-    mirror: Array | None,
-    mask: Array | None,
-    start: int,
+@kernel
+def step_weights(
+    net: Trainee,
+    mirror: Array,
     left: Array,
     right: Array,
-    square: Array,
+    shares: Array,
+    pull: Array,
+    rows: tuple[int, int, int],
     settings: Array,
-    l2: float,
-    l1: float,
-) -> tuple[Array, Array]:
-    """Step the rows of `weights` from `start` on up the gradient `left.T @ right`.
+    column_shift: Array,
+) -> None:
+    """Step a range of weight rows up the centred gradient `left' (shares * right) - m g' - g m'`.
 
-    `left[-2]` holds the row units' offsets and `-right[-1]` the column units'. Returns what the
-    step adds to the fields of both when all units rest at their offsets. `mirror` is kept equal to
-    the transposed weights. It all happens strip by strip, so a weight is fetched only once.
+    Here m are the offsets and g is `pull`, the biases' gradient. The step changes the fields of
+    units that rest at their offsets: the rows' biases take that back, and the columns' part is
+    left in `column_shift`. It all happens strip by strip, so a weight is fetched only once.
+
+    `rows` is (origin, start, stop), where the origin is the unit in the first column of `left` and
+    of `mirror`. That is kept equal to the transposed weights.
     """
-    n_rows, n_columns = left.shape[1], right.shape[1]
-    row_offsets, column_offsets = left[-2], -right[-1]
-    row_shift, column_shift = np.empty(n_rows, np.float32), np.zeros(n_columns, np.float32)
-    indptr, indices, values = compress(left.T, left.size)
-    zeros, strip = np.zeros((1, n_columns), np.float32), np.empty((_STRIP, n_columns), np.float32)
-    for first in range(0, n_rows, _STRIP):
-        last = min(first + _STRIP, n_rows)
-        change = strip[: last - first]
-        cells = slice((start + first) * n_columns, (start + last) * n_columns)
-        sum_rows(indptr[first:], indices, values, right, zeros, change)
-        if mask is not None:
-            for i in range(last - first):
-                for j in range(n_columns):
-                    change[i, j] *= mask[start + first + i, j]
-        ascend(weights.ravel()[cells], change.ravel(), square[cells], None, settings, l2, l1)
-        for i in range(last - first):
-            shift, offset = np.float32(0), row_offsets[first + i]
+    weights, mask, squares, offsets = net.weights, net.mask, net.weight_squares, net.offsets
+    rate, memory, l2, l1 = settings[0], settings[1], np.float32(net.l2), np.float32(net.l1)
+    (origin, start, stop), n_columns = rows, squares.shape[1]
+    column_offsets, column_pull = offsets[-n_columns:], pull[-n_columns:]
+    zeros, change = np.empty((1, n_columns), np.float32), np.empty((_STRIP, n_columns), np.float32)
+    factors = np.empty((_STRIP, len(left)), np.float32)
+    for j in range(n_columns):
+        zeros[0, j] = column_shift[j] = 0
+    for first in range(start, stop, _STRIP):
+        n_rows = min(_STRIP, stop - first)
+        transpose(left, first - origin, n_rows, factors, ZERO)
+        for i in range(n_rows):
+            for k in range(len(left)):
+                factors[i, k] *= shares[k]
+        product(factors[:n_rows], right, zeros, change[:n_rows])
+        for i in range(n_rows):
+            unit = np.uint64(first + i)
+            offset, own_pull = offsets[unit], pull[unit]
             for j in range(n_columns):
-                shift += change[i, j] * column_offsets[j]
-            for j in range(n_columns):
-                column_shift[j] += change[i, j] * offset
-            row_shift[first + i] = shift
-        if mirror is not None:
-            transpose_rows(weights, start + first, start + last, mirror)
-    return row_shift, column_shift
+                value = weights[unit, j]
+                slope = change[i, j] - offset * column_pull[j] - own_pull * column_offsets[j]
+                if len(mask):
+                    slope *= mask[unit, j]
+                slope, power = _penalised(value, slope, squares[unit, j], memory, l2, l1)
+                step = rate * slope / np.sqrt(power)
+                weights[unit, j], squares[unit, j], change[i, j] = value + step, power, step
+                column_shift[j] += offset * step
+        for i in range(n_rows):
+            net.biases[first + i] -= row_dot(change, i, column_offsets)
+        if len(mirror):
+            transpose(weights[first : first + n_rows], ZERO, n_columns, mirror, first - origin)
+
+
+@kernel
+def step_biases(
+    net: Trainee, pull: Array, activity: Array, column_shifts: Array, settings: Array
+) -> None:
+    """End a step, after `step_weights` on all rows. `activity` is the units' clamped mean."""
+    biases, means, first_column = net.biases, net.means, len(pull) - column_shifts.shape[1]
+    if first_column:  # else the columns are the rows, whose biases are settled
+        for block in range(len(column_shifts)):
+            for j in range(column_shifts.shape[1]):
+                biases[np.uint64(first_column + j)] -= column_shifts[block, j]
+    for unit in range(len(means)):
+        means[unit] += np.float32(_CENTRING_RATE) * (activity[unit] - means[unit])
+    if net.sparsity:
+        for unit in range(net.n_visible, len(pull)):
+            pull[unit] += _SPARSITY_STRENGTH * (net.sparsity - activity[unit])
+    ascend(biases, pull, net.bias_squares, None, settings, 0.0)

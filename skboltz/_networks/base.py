@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from .._kernels.tiles import aligned_copy
+from .._kernels.layout import padded_copy
 from .._typing import Array, Matrix
 
 
@@ -38,8 +38,10 @@ class Network(ABC):
     Attributes
     ----------
     weights : the couplings between the units `row_units` and the units `column_units`.
+    padded : the same memory, for kernels; it may have spare columns.
     mask : which of those couplings exist, or None for all.
-    mirror : a transposed copy of `weights`, if sampling keeps one.
+    mirror : a padded, transposed copy of `weights`, if sampling keeps one. Whoever changes the
+        weights updates it, or sets it to None.
     biases : one per unit.
     means : each unit's typical activity. Training centres on it and inference starts from it.
     """
@@ -50,7 +52,8 @@ class Network(ABC):
     mirror: Array | None = None
 
     def __init__(self, weights: Array, biases: Array, means: Array, n_visible: int) -> None:
-        self.weights, self.biases, self.means = weights, biases, means
+        self.padded = self.weights = weights
+        self.biases, self.means = biases, means
         self.n_visible, self.n_units = n_visible, len(biases)
 
     def start(self, known: Array) -> tuple[Array, Array]:
@@ -71,16 +74,20 @@ class Network(ABC):
         return logit(self.means.clip(1e-4, 1 - 1e-4))
 
     def detach(self) -> None:
-        """Take a private copy of the weights, so that training leaves their owner's alone."""
-        self.weights = aligned_copy(self.weights)
+        """Take a private copy of the weights: faster to use, and safe to train."""
+        if self.padded is not self.weights:
+            return
+        self.padded = padded_copy(self.weights)
+        self.weights = self.padded[:, : self.weights.shape[1]]
 
     def activity(self, visible: Array) -> dict[str, float]:
         """How active the hidden units are, for `history_`; `visible` is some training rows."""
         hidden = self.means[self.n_visible :]
         return {"hidden_activity": float(hidden.mean())} if len(hidden) else {}
 
-    def prepare_sampling(self) -> None:  # noqa: B027
-        """Spend time and memory now on making many sweeps faster."""
+    def prepare_sampling(self) -> None:
+        """Spend time and memory now on making many sweeps faster, unless that is done."""
+        self.detach()
 
     @abstractmethod
     def quadratic_form(self) -> tuple[Matrix, Array]:

@@ -21,14 +21,17 @@ class GraphNetwork(Network):
             n_visible,
         )
         self.row_units = self.column_units = slice(0, self.n_units)
-        self._row_starts = np.arange(self.n_units + 1) * self.n_units
+
+    @property
+    def _row_starts(self) -> Array:
+        return np.arange(self.n_units + 1) * self.padded.shape[1]
 
     def quadratic_form(self) -> tuple[Array, Array]:
         return self.weights, self.biases
 
     def fields(self, states: Array) -> Array:
         """Each unit's input from the others."""
-        return affine(states, self.weights, self.biases)
+        return affine(states, self.padded, self.biases)
 
     def _sweep(
         self,
@@ -40,7 +43,7 @@ class GraphNetwork(Network):
         free: Array | None,
     ) -> Array:
         free = np.ones(states.shape, bool) if free is None else free
-        weights = self._row_starts, None, self.weights.ravel()
+        weights = self._row_starts, None, self.padded.ravel()
         return sweep_chains(states, fields, free, *weights, base, temperatures, keys, False)
 
     def sweep(
@@ -66,7 +69,7 @@ class GraphNetwork(Network):
         return excess + gains.cumsum(axis=0)
 
     def mean_field(self, states: Array, free: Array, n_sweeps: int, tolerance: float) -> bool:
-        weights = self._row_starts, self.weights.ravel()
+        weights = self._row_starts, self.padded.ravel()
         relax_chains(states, self.fields(states), free, *weights, n_sweeps, tolerance)
         return bool(free.sum(axis=1).max() <= 1)
 

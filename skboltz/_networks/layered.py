@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.special import logit
 
 from .._kernels.layers import block_gibbs
-from .._kernels.products import affine, break_even
-from .._kernels.tiles import aligned_copy
+from .._kernels.layout import padded_zeros, transpose
+from .._kernels.products import affine
 from .._kernels.units import activate
 from .._typing import Array, Matrix
 from .base import Conditional, Network
@@ -34,14 +34,15 @@ class LayeredNetwork(Network):
         self, coefs: Sequence[Array], intercepts: Sequence[Array], means: Array, dtype: type
     ) -> None:
         sizes = [len(layer) for layer in intercepts]
-        order = [*range(0, len(sizes), 2), *range(1, len(sizes), 2)]
-        bounds = pairwise(np.cumsum([0] + [sizes[layer] for layer in order]).tolist())
-        self.layers = [slice(*span) for _, span in sorted(zip(order, bounds, strict=True))]
         self.n_even = sum(sizes[::2])
+        self.layers, ends = [], [0, self.n_even]
+        for depth, size in enumerate(sizes):
+            self.layers.append(slice(ends[depth % 2], ends[depth % 2] + size))
+            ends[depth % 2] += size
         self.even = self.row_units = slice(0, self.n_even)
         self.odd = self.column_units = slice(self.n_even, sum(sizes))
 
-        biases: Array = np.concatenate([intercepts[layer] for layer in order], dtype=dtype)
+        biases: Array = np.concatenate([*intercepts[::2], *intercepts[1::2]], dtype=dtype)
         super().__init__(self._join(coefs, dtype), biases, means.astype(dtype), sizes[0])
         if len(coefs) > 2:
             self.mask = self._join([np.ones_like(coef) for coef in coefs], np.float32)
@@ -49,10 +50,11 @@ class LayeredNetwork(Network):
     @classmethod
     def random(cls, means: Sequence[Array], rng: np.random.Generator) -> Self:
         """Small random weights, and biases that give each layer these means."""
-        coefs = [rng.standard_normal((len(a), len(b)), np.float32) for a, b in pairwise(means)]
+        coefs = [rng.random((len(a), len(b)), np.float32) for a, b in pairwise(means)]
         # Upper layers see little variation at first, and need larger weights to pick it up.
         for depth, coef in enumerate(coefs):
-            coef *= len(coef) ** -0.5 if depth else _INITIAL_SCALE
+            coef -= 0.5
+            coef *= 12**0.5 * (len(coef) ** -0.5 if depth else _INITIAL_SCALE)
         stacked = np.concatenate([*means[::2], *means[1::2]])
         network = cls(coefs, [logit(layer) for layer in means], stacked, np.float32)
         network.biases[network.even] -= network.weights @ network.means[network.odd]
@@ -105,30 +107,38 @@ class LayeredNetwork(Network):
         return sparse.block_array(blocks, format="csr"), np.concatenate(self.intercepts)
 
     def prepare_sampling(self) -> None:
+        super().prepare_sampling()
         # With rows of its own, the downward product can skip inactive units too.
-        self.mirror = aligned_copy(self.weights.T)
+        if self.mirror is None:
+            self.mirror = padded_zeros(self.weights.shape[1], self.n_even, self.weights.dtype)
+            transpose(self.padded, 0, len(self.mirror), self.mirror, 0)
 
     def odd_field(self, even: Matrix, out: Array | None = None) -> Array:
         """The odd layers' input from these states of the even layers."""
-        return affine(even, self.weights, self.biases[self.odd], out)
+        return affine(even, self.padded, self.biases[self.odd], out)
 
-    def even_field(self, odd: Array) -> Array:
+    def even_field(self, odd: Array, out: Array | None = None) -> Array:
         """The even layers' input from these states of the odd layers."""
-        return affine(odd, self._downward_weights(), self.biases[self.even])
+        return affine(odd, self._downward_weights(), self.biases[self.even], out)
 
     def _downward_weights(self) -> Array:
         return self.weights.T if self.mirror is None else self.mirror
 
     def _block_gibbs(
-        self, states: Array, keys: Array, base: Array, betas: Array, free: Array | None
-    ) -> tuple[Array, Array]:
+        self,
+        states: Array,
+        keys: Array,
+        base: Array,
+        betas: Array,
+        free: Array | None,
+        excess: Array | None = None,
+    ) -> Array:
         even, odd = states[:, self.even].copy(), states[:, self.odd].copy()
         free = None if free is None else free[:, self.even].copy()
-        up, down = self.weights, self._downward_weights()
-        limits = break_even(len(states), up), break_even(len(states), down)
-        result = block_gibbs(even, odd, free, up, down, limits, self.biases, base, betas, keys)
+        up, down = self.padded, self._downward_weights()
+        field = block_gibbs(even, odd, free, up, down, self.biases, base, betas, keys, excess)
         states[:, self.even], states[:, self.odd] = even, odd
-        return result
+        return field
 
     def sweep(
         self,
@@ -140,7 +150,7 @@ class LayeredNetwork(Network):
         statistics: Array | None = None,
     ) -> None:
         betas = np.ones((n_sweeps, len(states)), np.float32)
-        field, _ = self._block_gibbs(states, keys, self.biases, betas, free)
+        field = self._block_gibbs(states, keys, self.biases, betas, free)
         if statistics is not None:
             activate(field)
             statistics[:, self.even], statistics[:, self.odd] = states[:, self.even], field
@@ -148,7 +158,9 @@ class LayeredNetwork(Network):
     def tempered_sweeps(
         self, states: Array, keys: Array, base: Array, betas: Array, free: Array | None = None
     ) -> Array:
-        return self._block_gibbs(states, keys, base, betas, free)[1]
+        excess = np.empty_like(betas)
+        self._block_gibbs(states, keys, base, betas, free, excess)
+        return excess
 
     def mean_field(self, states: Array, free: Array, n_sweeps: int, tolerance: float) -> bool:
         # Clamped units drive the odd layers the same way in every sweep, so sweeps cover only
@@ -160,19 +172,18 @@ class LayeredNetwork(Network):
             states[:, self.odd] = odd
             return True
         span = slice(unknown[0], unknown[-1] + 1)
-        weights, biases = self.weights[span], self.biases[span]
+        weights, biases = self.padded[span], self.biases[span]
+        downward = self.weights[span].T
         rows, loose = np.arange(len(states)), free[:, span].astype(states.dtype)
         even = states[:, span] * loose
         states[:, span] -= even
         drive = self.odd_field(states[:, self.even])
         for remaining in reversed(range(n_sweeps)):
-            odd = even @ weights
-            odd += drive
+            odd = affine(even, weights, drive)
             activate(odd)
             updated = even
             if remaining:
-                updated = odd @ weights.T
-                updated += biases
+                updated = affine(odd, downward, biases)
                 activate(updated)
                 updated *= loose
             done = np.abs(updated - even).max(axis=1) <= tolerance

@@ -2,8 +2,6 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -23,21 +21,20 @@ class _BlasLimit:
         self._n_users = 0
         self._original: list[int] = []
 
-    @contextmanager
-    def single_threaded(self) -> Iterator[int]:
-        """Yields the number of threads that BLAS had."""
+    def __enter__(self) -> int:
+        """Returns the number of threads that BLAS had."""
         with self._lock:
             if not self._n_users:
                 self._original = [library.num_threads for library in _blas_libraries()]
                 self._set([1] * len(self._original))
             self._n_users += 1
-        try:
-            yield min(self._original, default=1)
-        finally:
-            with self._lock:
-                self._n_users -= 1
-                if not self._n_users:
-                    self._set(self._original)
+            return min(self._original, default=1)
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._n_users -= 1
+            if not self._n_users:
+                self._set(self._original)
 
     def renew_lock(self) -> None:
         """A fork may copy the lock while another thread holds it."""
@@ -49,7 +46,6 @@ class _BlasLimit:
             library.set_num_threads(count)
 
 
-_BLAS = _BlasLimit()
+SINGLE_THREADED_BLAS = _BlasLimit()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_BLAS.renew_lock)
-single_threaded_blas = _BLAS.single_threaded
+    os.register_at_fork(after_in_child=SINGLE_THREADED_BLAS.renew_lock)

@@ -10,7 +10,7 @@ from typing import Any, Self
 import joblib
 from joblib.parallel import get_active_backend
 
-from .blas import single_threaded_blas
+from .blas import SINGLE_THREADED_BLAS
 
 # Shards are pure, so a step that lost a worker can simply be run again.
 _ATTEMPTS = 3
@@ -93,7 +93,7 @@ def _run_shard(function: Callable[..., Any], *arguments: Any) -> Any:
     if hasattr(arguments[0], "release"):
         raise ConnectionError("The cluster lost a worker while a step was being sent.")
     try:
-        with single_threaded_blas():  # threaded BLAS may round differently
+        with SINGLE_THREADED_BLAS:  # threaded BLAS may round differently
             return function(*arguments)
     except Exception as error:
         return error

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
 from itertools import pairwise
+from math import inf
 from queue import SimpleQueue
 from time import perf_counter, sleep
 from typing import Any, Self, TypeVar
@@ -20,7 +21,7 @@ from joblib import Parallel, cpu_count, delayed
 from joblib.parallel import get_active_backend
 
 from .._typing import Array
-from .blas import single_threaded_blas
+from .blas import SINGLE_THREADED_BLAS
 from .cluster import Cluster
 
 Shard = TypeVar("Shard")
@@ -28,8 +29,9 @@ Result = TypeVar("Result")
 
 # Multiply-adds below which a shard is not worth handing to another thread.
 _SMALLEST_SHARD = 8_000_000
-# Starting and stopping joblib costs about a millisecond, so shorter calls do without it.
-_HIRING_DELAY = 0.002
+# Starting and stopping joblib costs over a millisecond. So helpers are hired when so many seconds
+# of work lie ahead, or when the call has lasted so long that this cost is small.
+_WORK_WORTH_HIRING, _HIRING_DELAY = 0.005, 0.03
 _helping = threading.local()
 
 
@@ -39,7 +41,7 @@ def even_slices(n_items: int, n_slices: int) -> Iterator[slice]:
     return (slice(start, stop) for start, stop in pairwise(bounds))
 
 
-def split(n_items: int, size: int, work_per_item: float = float("inf")) -> list[slice]:
+def split(n_items: int, size: int, work_per_item: float = inf) -> list[slice]:
     """Shards of at most `size` items, or larger ones where an item is little work."""
     size = max(size, int(_SMALLEST_SHARD / max(work_per_item, 1)), 1)
     if n_items <= size:
@@ -72,8 +74,8 @@ class Team:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        self._blas_threads = self._cleanup.enter_context(single_threaded_blas())
-        self._started = perf_counter()
+        self._blas_threads = self._cleanup.enter_context(SINGLE_THREADED_BLAS)
+        self._hiring_time = perf_counter() + _HIRING_DELAY
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -90,7 +92,9 @@ class Team:
         for position, shard in enumerate(shards):
             if position < len(shards) - 1 and self._has_helpers():
                 return results + self._share(_Job(function, shards[position:]))
+            started = perf_counter()
             results.append(function(shard))
+            self.expect((perf_counter() - started) * (len(shards) - position - 1))
         return results
 
     def map_anywhere(
@@ -117,26 +121,35 @@ class Team:
             for task in tasks:
                 task()
 
+    def gather(self, function: Callable[[int, int], None], most: int) -> None:
+        """Call `function(seat, n_seats)` on up to `most` threads, which keep their seats.
+
+        A seat may stay empty, or be taken twice, so any one call must be able to do all the work.
+        """
+        n_seats = min(most, 1 + (self._n_helpers or 0)) if most > 1 and self._has_helpers() else 1
+        self.map(lambda _: function(getattr(_helping, "seat", 0), n_seats), range(n_seats))
+
     def _share(self, job: "_Job") -> list[Any]:
         for _ in range(min(self._n_helpers or 0, job.n_shards - 1)):
             self._jobs.put(job)
         return job.finish()
 
     def _has_helpers(self) -> bool:
-        if self._n_helpers is None and perf_counter() - self._started > _HIRING_DELAY:
+        if self._n_helpers is None and perf_counter() > self._hiring_time:
             self._hire()
         return bool(self._n_helpers)
 
     def expect(self, seconds: float) -> None:
         """Announce so much work, so that helpers need not wait for the first shard to end."""
-        self._started -= seconds
+        if seconds > _WORK_WORTH_HIRING:
+            self._hiring_time = -inf
 
     def _hire(self) -> None:
         n_threads = self._thread_count()
         self._n_helpers = n_threads - 1
         if self._n_helpers:
             parallel = Parallel(n_threads, backend="threading", return_as="generator", batch_size=1)
-            helpers = parallel(delayed(self._help)() for _ in range(self._n_helpers))
+            helpers = parallel(delayed(self._help)(seat) for seat in range(1, n_threads))
             self._cleanup.callback(self._dismiss, parallel, helpers)
             for _ in range(self._n_helpers):
                 self._cleanup.callback(self._jobs.put, None)
@@ -156,7 +169,8 @@ class Team:
         # joblib's own count for -1 would be that of a whole cluster, if one is configured.
         return int(n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
 
-    def _help(self) -> None:
+    def _help(self, seat: int) -> None:
+        _helping.seat = seat
         while job := self._jobs.get():
             _helping.job = job
             job.work()

@@ -2,23 +2,25 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
+from .._kernels.layout import padded_copy
 from .._kernels.units import binarise
-from .._kernels.updates import ascend_centred
+from .._kernels.updates import Trainee, step_biases, step_weights
 from .._networks.base import Network
 from .._parallel.shards import Team, split
 from .._random import chain_keys
 from .._typing import Array
+from .loop import Learner
 from .optimizer import Optimizer
 from .rules import Gradient, Rule
 
-_CENTRING_RATE = 0.02
-_SPARSITY_STRENGTH = 10.0
 _WEIGHTS_PER_SHARD = 250_000
 _HIDDEN_SHARE = 0.2
+_ABSENT = np.empty((0, 0), np.float32)
 
 
 class RowSource(Protocol):
@@ -64,8 +66,18 @@ class CompletionProbe:
         return -float(truth @ np.log(guess) + (1 - truth) @ np.log1p(-guess)), len(truth)
 
 
+def cut_into_blocks(n_rows: int, n_columns: int, n_parts: int = 1) -> Array:
+    """The rows of a weight matrix at which each part's blocks begin and end, a part in each row."""
+    n_blocks = len(split(n_rows // n_parts, max(_WEIGHTS_PER_SHARD // n_columns, 32)))
+    positions = np.arange(n_parts)[:, None] * n_blocks + np.arange(n_blocks + 1)
+    # Blocks end on cache lines of the mirror, which threads would otherwise fight over.
+    edges = n_rows * positions // (n_parts * n_blocks) // 16 * 16
+    edges[-1, -1] = n_rows
+    return edges
+
+
 @dataclass
-class BinaryLearner:
+class BinaryLearner(Learner):
     """Follows a rule's gradient as if every unit were centred on its mean.
 
     Centring changes the direction of the steps only: the network always holds plain weights for
@@ -80,68 +92,51 @@ class BinaryLearner:
     centred: bool
     probes: dict[str, CompletionProbe]
     team: Team
-    # Data smaller than a batch is repeated, so that sampled hidden units are not needlessly noisy.
-    fewest_rows: int = 1
 
     def __post_init__(self) -> None:
-        network = self.network
-        self.parameters = [network.weights, network.biases, network.means]
-        self._offsets = network.means if self.centred else np.zeros_like(network.means)
+        network, prior = self.network, self.prior
+        self.parameters = [network.padded, network.biases, network.means]
         n_rows, n_columns = network.weights.shape
-        n_lower = n_rows if self.prior.upper_rate == 1 else network.n_visible
-        self._blocks = split(n_lower, _WEIGHTS_PER_SHARD // n_columns)
-        self._blocks += [slice(n_lower, n_rows)] if n_lower < n_rows else []
+        self._trainee = Trainee(
+            network.padded,
+            _ABSENT if network.mask is None else network.mask,
+            network.biases,
+            network.means,
+            network.means if self.centred else np.zeros_like(network.means),
+            self.optimizer.moments("weights", n_rows * n_columns)[0].reshape(n_rows, n_columns),
+            self.optimizer.moments("biases", network.n_units)[0],
+            int(network.n_visible),
+            float(prior.l2),
+            float(prior.l1),
+            float(prior.sparsity or 0),
+        )
+        n_lower = n_rows if prior.upper_rate == 1 else network.n_visible
+        self._blocks = list(pairwise(cut_into_blocks(n_lower, n_columns)[0].tolist()))
+        self._blocks += [(n_lower, n_rows)] if n_lower < n_rows else []
+        self._column_shifts = np.empty((len(self._blocks), n_columns), np.float32)
 
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
-        network = self.network
-        if len(rows) < self.fewest_rows:
-            rows = np.tile(rows, self.fewest_rows // len(rows))
-        visible = self.data.take(rows)
+        self.network.prepare_sampling()
+        visible, keys = self.data.take(rows), chain_keys(rng, len(rows))
         # Drawing from grey values gives the true gradient. Using them as they are smooths the
         # weights, which makes better sparse features.
         if self.prior.sparsity is None:
-            visible = binarise(visible, chain_keys(rng, len(rows)))
-        gradient = self.rule.gradient(network, visible, rng, self.team)
-        network.means += _CENTRING_RATE * (gradient.activity - network.means)
-        self._step_weights(gradient)
-        if self.prior.sparsity is not None:
-            hidden = slice(network.n_visible, None)
-            shortfall = self.prior.sparsity - gradient.activity[hidden]
-            gradient.biases[hidden] += _SPARSITY_STRENGTH * shortfall
-        self.optimizer.ascend("biases", network.biases, gradient.biases)
+            visible = binarise(visible, keys)
+        self._follow(self.rule.gradient(self.network, visible, rng, self.team))
 
-    def _step_weights(self, gradient: Gradient) -> None:
-        """With offsets m and bias gradient g, the centred gradient is G - m g' - g m'."""
-        network, offsets, pull = self.network, self._offsets, gradient.biases
-        rows, columns = network.row_units, network.column_units
-        right = np.concatenate([gradient.right, -pull[None, columns], -offsets[None, columns]])
-        square = self.optimizer.moments("weights", network.weights.size)[0]
+    def _follow(self, gradient: Gradient) -> None:
+        left, right = np.ascontiguousarray(gradient.left), padded_copy(gradient.right)
+        mirror = _ABSENT if self.network.mirror is None else self.network.mirror
+        factors = mirror, left, right, gradient.shares, gradient.biases
+        net, shifts = self._trainee, self._column_shifts
 
-        def step_block(block: slice) -> Array:
-            settings = self.optimizer.settings.copy()
-            settings[0] *= self.prior.upper_rate if block.start >= network.n_visible else 1
-            left = np.empty((len(right), block.stop - block.start), np.float32)
-            np.multiply(gradient.left[:, block], gradient.shares, out=left[:-2])
-            left[-2], left[-1] = offsets[block], pull[block]
-            row_shift, column_shift = ascend_centred(
-                network.weights,
-                network.mirror,
-                network.mask,
-                block.start,
-                left,
-                right,
-                square,
-                settings,
-                self.prior.l2,
-                self.prior.l1,
-            )
-            # The biases take back what the step adds to the fields of units at their offsets.
-            network.biases[block] -= row_shift
-            return column_shift
+        def step_block(block: int) -> None:
+            rows, settings = self._blocks[block], self.optimizer.settings.copy()
+            settings[0] *= self.prior.upper_rate if rows[0] >= net.n_visible else 1
+            step_weights(net, *factors, (0, *rows), settings, shifts[block])
 
-        column_shifts = self.team.map(step_block, self._blocks)
-        if columns != rows:
-            network.biases[columns] -= sum(column_shifts)
+        self.team.map(step_block, range(len(self._blocks)))
+        step_biases(net, gradient.biases, gradient.activity, shifts, self.optimizer.settings)
 
     def report(self) -> dict[str, Any]:
         losses = {name: probe.loss(self.network, self.team) for name, probe in self.probes.items()}

@@ -19,7 +19,6 @@ from .optimizer import Optimizer
 from .rules import Gradient, Rule, contrast
 
 _PRETRAINING_SWEEPS = 3
-_WHOLE = np.ones((1, 1), np.float32)
 
 
 def _total(arrays: Sequence[Array]) -> Array:
@@ -123,16 +122,9 @@ class MultiPrediction(Rule):
             lambda rows: self.backpropagate(network, visible[rows], targets[rows], len(visible)),
             split(len(visible), 64, 4 * self._n_sweeps * network.weights.size),
         )
-        lefts, rights, _, biases, activity = zip(*parts, strict=True)
-        if sum(map(len, lefts)) < network.n_even:
-            left, right = np.vstack(lefts), np.vstack(rights)
-        else:
-            # The factors are dense and taller than their product, which BLAS forms faster.
-            left, right = (
-                np.eye(network.n_even, dtype=np.float32),
-                _total(team.map(Gradient.weights, parts)),
-            )
-        return Gradient(left, right, _WHOLE, _total(biases), _total(activity))
+        *factors, biases, activity = zip(*parts, strict=True)
+        left, right, shares = map(np.concatenate, factors)
+        return Gradient(left, right, shares, _total(biases), _total(activity))
 
     def backpropagate(
         self, network: LayeredNetwork, visible: Array, targets: Array, batch_size: int
@@ -163,9 +155,8 @@ class MultiPrediction(Rule):
         left = np.vstack([*even_errors, *evens[::-1]])
         right = np.vstack([*odds[::-1], *odd_errors])
         biases = np.r_[_total(even_errors).sum(axis=0), _total(odd_errors).sum(axis=0)]
-        return Gradient(
-            left, right, _WHOLE, biases, np.r_[last.sum(axis=0), odds[-1].sum(axis=0)] / batch_size
-        )
+        activity = np.r_[last.sum(axis=0), odds[-1].sum(axis=0)] / batch_size
+        return Gradient(left, right, np.ones(len(left), left.dtype), biases, activity)
 
 
 def pretrain_layers(
@@ -182,7 +173,7 @@ def pretrain_layers(
         )
         rbm = LayeredNetwork.random([deep.means[below], deep.means[above]], rng)
         rbm.biases /= np.repeat(rule.gains[::-1], rbm.weights.shape)
-        rbm.prepare_sampling()
+        rbm.detach()
         learner = replace(
             joint, network=rbm, data=data, rule=rule, optimizer=Optimizer({}), probes={}
         )
@@ -196,4 +187,3 @@ def pretrain_layers(
             rbm.means[rbm.odd].clip(1e-3, 1 - 1e-3),
         )
         data = Features(data, rbm, rule)
-    deep.prepare_sampling()

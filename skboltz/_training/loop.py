@@ -1,13 +1,14 @@
 """The one epoch loop."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from .._parallel.shards import even_slices
 from .._random import Purpose, stream
 from .._typing import Array
 from .optimizer import Optimizer
@@ -19,20 +20,44 @@ _STREAM_PATIENCE = 100
 _RUNAWAY = 1e4
 
 
-class Learner(Protocol):
+class Steps(NamedTuple):
+    """Consecutive minibatches; step k takes `rows[bounds[k] : bounds[k + 1]]`."""
+
+    rows: Array
+    bounds: Array
+    progress: Array  # from 0 to 1 during a fit
+    settings: Array  # the optimiser's
+
+    def part(self, steps: slice) -> "Steps":
+        """Some of these steps."""
+        bounds = self.bounds[steps.start : steps.stop + 1]
+        rows = self.rows[bounds[0] : bounds[-1]]
+        return Steps(rows, bounds - bounds[0], self.progress[steps], self.settings[steps])
+
+
+class Learner(ABC):
     """A model, its training data and a gradient rule."""
 
     optimizer: Optimizer
     parameters: list[Array]
 
-    def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
-        """Update the parameters from one minibatch; `progress` runs from 0 to 1 during a fit."""
+    def run(self, steps: Steps, rng: np.random.Generator) -> None:
+        """Take these steps."""
+        for k, (start, stop) in enumerate(pairwise(steps.bounds)):
+            self.optimizer.begin_steps(steps.settings[k : k + 1])
+            self.step(steps.rows[start:stop], steps.progress[k], rng)
 
+    @abstractmethod
+    def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
+        """Update the parameters from one minibatch."""
+
+    @abstractmethod
     def report(self) -> dict[str, Any]:
         """This epoch's entry in `history_`."""
 
     def has_converged(self) -> bool:
         """Whether the rule's own stopping criterion is met."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -46,13 +71,21 @@ class Plan:
     streaming: bool = False
     patience: int = 0  # epochs without a better validation loss before stopping; 0 never stops
 
-    def rate(self, progress: float, n_steps_taken: int) -> float:
+    def epoch(self, epoch: int, rows: Array, optimizer: Optimizer) -> Steps:
+        """The minibatches of one epoch, with their rates."""
+        positions = np.arange(self.n_batches)
+        progress = (epoch + positions / self.n_batches) / self.n_epochs
+        rates = self._rates(progress, optimizer.n_steps + positions)
+        bounds = len(rows) * np.arange(self.n_batches + 1) // self.n_batches
+        return Steps(rows, bounds, progress, optimizer.schedule(rates))
+
+    def _rates(self, progress: Array, n_steps_taken: Array) -> Array:
         """Warm up, then decay: linearly to zero, or slowly for ever on a stream."""
         if self.streaming:
-            warm_up, decay = 10.0, 1 / math.sqrt(1 + n_steps_taken / _STREAM_PATIENCE)
+            warm_up, decay = 10.0, 1 / np.sqrt(1 + n_steps_taken / _STREAM_PATIENCE)
         else:
             warm_up, decay = min(_WARM_UP_STEPS, self.n_epochs * self.n_batches / 20), 1 - progress
-        return self.learning_rate * min(1, (n_steps_taken + 1) / warm_up) * decay
+        return self.learning_rate * np.minimum(1, (n_steps_taken + 1) / warm_up) * decay
 
 
 class _BestEpoch:
@@ -90,10 +123,7 @@ def train(
             rng = stream(seed, Purpose.EPOCH, len(history))
             if plan.shuffle:
                 rng.shuffle(rows)
-            for position, batch in enumerate(even_slices(len(rows), plan.n_batches)):
-                progress = (epoch + position / plan.n_batches) / plan.n_epochs
-                learner.optimizer.begin_step(plan.rate(progress, learner.optimizer.n_steps))
-                learner.step(rows[batch], progress, rng)
+            learner.run(plan.epoch(epoch, rows, learner.optimizer), rng)
             _check_stability(learner.parameters, plan.learning_rate)
 
             history.append({"epoch": len(history) + 1, **learner.report()})

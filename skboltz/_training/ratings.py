@@ -12,6 +12,7 @@ from .._networks.ratings import Ratings, RatingsNetwork, Selection
 from .._parallel.shards import Team, balanced_slices, split
 from .._random import chain_keys
 from .._typing import Array
+from .loop import Learner
 from .optimizer import Optimizer
 
 _RATINGS_PER_SHARD = 50_000
@@ -77,7 +78,7 @@ def _shard_gradient(
 
 
 @dataclass
-class RatingsLearner:
+class RatingsLearner(Learner):
     """Follows a rule's gradient under Gaussian priors, one per parameter name.
 
     Priors are precisions per minibatch. The level biases are drawn towards `usual_biases`, the
@@ -143,6 +144,3 @@ class RatingsLearner:
         if self.validate is not None:
             losses["validation_loss"] = self.validate(self.network)
         return losses
-
-    def has_converged(self) -> bool:
-        return False

@@ -26,13 +26,13 @@ class Gradient(NamedTuple):
 
     left: Array
     right: Array
-    shares: Array  # a column, with a factor for each row of `left` and `right`
+    shares: Array  # a factor for each row of `left` and `right`
     biases: Array
     activity: Array  # each unit's mean with the data clamped
 
     def weights(self) -> Array:
         """The weights' gradient, multiplied out."""
-        return (self.left * self.shares).T @ self.right
+        return self.left.T * self.shares @ self.right
 
 
 class Rule(ABC):
@@ -71,12 +71,12 @@ class PersistentChains(Rule):
     """The free average from chains that carry on from step to step (Tieleman 2008)."""
 
     def __init__(self, clamped: ClampedPhase, chains: Array, n_sweeps: int) -> None:
-        self._clamped, self._chains, self._n_sweeps = clamped, chains, n_sweeps
+        self._clamped, self.chains, self.n_sweeps = clamped, chains, n_sweeps
 
     def gradient(
         self, network: Network, visible: Array, rng: np.random.Generator, team: Team
     ) -> Gradient:
-        n_rows, n_chains = len(visible), len(self._chains)
+        n_rows, n_chains = len(visible), len(self.chains)
         statistics = np.empty((n_rows + n_chains, network.n_units), np.float32)
         row_keys, keys = chain_keys(rng, n_rows), chain_keys(rng, n_chains)
 
@@ -89,11 +89,11 @@ class PersistentChains(Rule):
         work = network.weights.size
         tasks = [partial(release, s) for s in split(n_chains, _ROWS_PER_SHARD, 4 * work)]
         tasks += [partial(clamp, s) for s in split(n_rows, _ROWS_PER_SHARD, work)]
-        team.run(tasks, work * n_chains * self._n_sweeps)
+        team.run(tasks, work * n_chains * self.n_sweeps)
         return contrast(network, statistics, n_rows)
 
     def _run_free(self, network: Network, chains: slice, keys: Array, out: Array) -> None:
-        network.sweep(self._chains[chains], keys, self._n_sweeps, statistics=out)
+        network.sweep(self.chains[chains], keys, self.n_sweeps, statistics=out)
 
 
 class ParallelTempering(PersistentChains):
@@ -120,11 +120,11 @@ class ParallelTempering(PersistentChains):
         return gradient
 
     def _run_free(self, network: Network, chains: slice, keys: Array, out: Array) -> None:
-        ladders = self._chains[chains]
+        ladders = self.chains[chains]
         n_chains, n_rungs, _ = ladders.shape
         betas = np.linspace(1, 1 - self._state["ladder_span"], n_rungs, dtype=np.float32)
         rung_keys = chain_keys(np.random.default_rng(keys), n_chains * n_rungs)
-        for _ in range(self._n_sweeps):
+        for _ in range(self.n_sweeps):
             self._swap_rates[chains] = exchange(network, ladders, rung_keys, betas)
         out[:] = ladders[:, 0]
         network.sweep(out, keys, statistics=out)
@@ -137,7 +137,7 @@ class ContrastiveDivergence(Rule):
     """The free average from chains that restart at the data (Hinton 2002)."""
 
     def __init__(self, clamped: ClampedPhase, n_sweeps: int) -> None:
-        self._clamped, self._n_sweeps = clamped, n_sweeps
+        self._clamped, self.n_sweeps = clamped, n_sweeps
 
     def gradient(
         self, network: Network, visible: Array, rng: np.random.Generator, team: Team
@@ -148,8 +148,9 @@ class ContrastiveDivergence(Rule):
 
         def reconstruct(rows: slice) -> None:
             self._clamped(network, *network.start(visible[rows]), keys[rows], statistics[rows])
-            states = binarise(statistics[rows], keys[rows])
-            network.sweep(states, keys[rows], self._n_sweeps, statistics=statistics[n_rows:][rows])
+            states, hidden = statistics[rows].copy(), network.column_units
+            states[:, hidden] = binarise(states[:, hidden], keys[rows])
+            network.sweep(states, keys[rows], self.n_sweeps, statistics=statistics[n_rows:][rows])
 
         team.map(reconstruct, split(n_rows, _ROWS_PER_SHARD, network.weights.size))
         return contrast(network, statistics, n_rows)
@@ -162,4 +163,4 @@ def contrast(network: Network, statistics: Array, n_clamped: int) -> Gradient:
     activity = shares[:n_clamped] @ statistics[:n_clamped]
     biases = activity + shares[n_clamped:] @ statistics[n_clamped:]
     left, right = statistics[:, network.row_units], statistics[:, network.column_units]
-    return Gradient(left, right, shares[:, None], biases, activity)
+    return Gradient(left, right, shares, biases, activity)
