@@ -40,3 +40,10 @@ def keys_from_seed(seed: int, n_chains: int) -> Array:
     # The kernels hash their keys, so it is enough that those of nearby seeds lie far apart.
     first = seed * 0xD1342543DE82EF95 % 2**63
     return np.arange(first, first + n_chains, dtype=np.uint64)
+
+
+def scatter(weights: Array, deviation: float, rng: np.random.Generator) -> None:
+    """Fill contiguous float32 `weights` with noise around 0. Uniform noise is the fastest."""
+    rng.random(dtype=np.float32, out=weights)
+    weights -= 0.5
+    weights *= 12**0.5 * deviation

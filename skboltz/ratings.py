@@ -69,8 +69,8 @@ class RatingsRBM(TrainedModel):
         Every possible rating, at most 255. None takes those found in the first data; if they are
         more, it makes 16 bins, and each rating counts as the mean of its bin.
     learning_rate : float or "auto", default="auto"
-        Adam's step size at the schedule's peak. "auto" is about 0.005, or 0.01 for "cd", and
-        higher in short fits.
+        The typical change of a weight in one step, at the schedule's peak. "auto" is about 0.005,
+        or for "cd" 0.0035 (0.01 with a `rank`), and higher in short fits.
     batch_size : int or "auto", default="auto"
         Most rows in a minibatch. "auto" makes about 12 batches an epoch: more on large data,
         and down to 4 where items have very few ratings each.
@@ -446,7 +446,8 @@ class RatingsRBM(TrainedModel):
             self.n_iter, count_epochs(n_ratings) // (2 if self.algorithm == "cd" else 1)
         )
         n_steps = 200 if streaming else max(n_epochs * n_batches, 50)
-        rate = (0.01 if self.algorithm == "cd" else 0.0055) * math.sqrt(720 / n_steps)
+        rate = 0.0055 if self.algorithm != "cd" else 0.01 if self.rank else 0.0035
+        rate *= math.sqrt(720 / n_steps)
         return n_batches, n_epochs, resolve(self.learning_rate, rate)
 
     def _hold_out(
@@ -488,7 +489,7 @@ class RatingsRBM(TrainedModel):
         return MultiPrediction(values, _INPUT_SHARE, self.dropout)
 
     def _conclude(self, learner: RatingsLearner) -> None:
-        network = learner.network
+        network = learner.network.trimmed()
         self.components_ = network.weights.reshape(network.n_items, network.n_slots, -1)
         self.projection_, self.basis_ = network.projection, network.inputs
         self.intercept_visible_ = network.level_biases

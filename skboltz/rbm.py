@@ -15,11 +15,9 @@ from ._kernels.units import activate, binarise
 from ._networks.layered import SPARSE_ACTIVITY, LayeredNetwork
 from ._parallel.shards import checkpoint, split
 from ._random import keys_from_seed
-from ._training.binary import BinaryLearner, Prior
-from ._training.restricted import RestrictedLearner
+from ._training.binary import Prior
 from ._training.rules import (
     ContrastiveDivergence,
-    ParallelTempering,
     Rule,
     clamped_gibbs,
 )
@@ -366,9 +364,6 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         if self.algorithm == "cd":
             return ContrastiveDivergence(clamped_gibbs, resolve(self.n_gibbs_steps, 1))
         return self._persistent_rule(network, clamped_gibbs, n_sweeps=5)
-
-    def _learner_class(self, rule: Rule) -> type[BinaryLearner]:
-        return BinaryLearner if isinstance(rule, ParallelTempering) else RestrictedLearner
 
     def _prior(self, network: LayeredNetwork, n_rows: int) -> Prior:
         return Prior(l2=self._weight_decay(network, n_rows), sparsity=self.sparsity)

@@ -9,7 +9,7 @@ from sklearn.utils.validation import validate_data
 
 from ._estimator.base import Estimator
 from ._inference import blending
-from ._inference.ratings import choice_chances, predict_pairs, row_codes, top_columns
+from ._inference.ratings import choice_logits, predict_pairs, row_codes, top_columns
 from ._input import ratings as matrix
 from ._input.ids import as_ids, as_table, factorise, id_columns, locate, warn_if_strangers
 from ._input.validation import (
@@ -22,6 +22,7 @@ from ._input.validation import (
     one_of,
     refusing_text,
 )
+from ._kernels.ratings import softmax_at
 from ._networks.ratings import Ratings, RatingsNetwork
 from ._parallel.shards import Team, split
 from ._random import Purpose, as_seed, stream
@@ -228,12 +229,12 @@ class RBMRecommender(RegressorMixin, Estimator):
         n_top = min(n_items, len(candidates))
 
         def rank(block: slice) -> None:
-            chances = choice_chances(network, self._popularity, ratings.span(block), exclude_rated)
-            chances = chances if items is None else chances[:, candidates]
-            best = top_columns(chances, n_top)
-            chances = np.take_along_axis(chances, best, axis=1)
-            top[block, :n_top] = np.where(chances < 0, -1, candidates[best])
-            scores[block, :n_top] = chances.clip(min=0)
+            logits = choice_logits(network, self._popularity, ratings.span(block), exclude_rated)
+            best = candidates[
+                top_columns(logits if items is None else logits[:, candidates], n_top)
+            ]
+            chances = softmax_at(logits, logits.max(axis=1), best)
+            top[block, :n_top], scores[block, :n_top] = np.where(chances < 0, -1, best), chances
 
         if n_top:
             with Team(self._n_jobs) as team:
@@ -242,7 +243,7 @@ class RBMRecommender(RegressorMixin, Estimator):
         if (top < 0).any():
             item_ids = item_ids.astype(object)
             item_ids[top < 0] = None
-        return item_ids[rows], scores[rows]
+        return item_ids[rows], scores[rows].clip(min=0)
 
     @property
     def _n_jobs(self) -> int | None:

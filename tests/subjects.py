@@ -13,7 +13,7 @@ from helpers import coin_flips, tastes, with_gaps
 from sklearn.base import BaseEstimator, clone
 
 import skboltz
-from skboltz._estimator.base import PICKLE_FORMAT
+from skboltz._estimator.formats import PICKLE_FORMAT
 
 BINARY, RATINGS = with_gaps(coin_flips(40, 6), 0.1), tastes(30, 8, 0.6)
 TABLE = np.array([[f"user {user}", f"${item}"] for user, item in np.argwhere(RATINGS)], object)

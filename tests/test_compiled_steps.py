@@ -1,6 +1,7 @@
 """The RBM's compiled steps, against the general learner whose gradients the oracle checks."""
 
 import threading
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,8 +14,9 @@ from skboltz._training.binary import BinaryLearner
 
 
 class StepByStep(BernoulliRBM2):
-    def _learner_class(self, rule):
-        return BinaryLearner
+    def _fit(self, X, **options):
+        with patch.object(restricted, "RestrictedLearner", BinaryLearner):
+            return super()._fit(X, **options)
 
 
 @pytest.fixture

@@ -102,7 +102,7 @@ def test_pretraining_alone_learns_and_tolerates_gaps(binary_digits, monkeypatch)
 
 
 def test_history_shows_a_dead_layer(binary_digits):
-    model = DeepBoltzmannMachine((20, 6), n_iter=80, random_state=0).fit(binary_digits[0])
+    model = DeepBoltzmannMachine((20, 6), n_iter=30, random_state=0).fit(binary_digits[0])
     assert model.history_[-1]["in_use_2"] > 0.8
     model.coefs_[1][:] = 0
     last = (

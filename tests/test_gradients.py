@@ -102,8 +102,8 @@ def test_a_step_is_the_step_of_the_centred_model(rng, shape):
 
     # An optimiser that has long seen gradients of size 1 takes plain gradient steps.
     optimizer = Optimizer({"n_steps": 10**9}, memory=1 - 1e-7)
-    optimizer.moments("weights", weights.size)[0][:] = 1
-    optimizer.moments("biases", biases.size)[0][:] = 1
+    optimizer.squares("weights", weights.size)[:] = 1
+    optimizer.squares("biases", biases.size)[:] = 1
     optimizer.begin_steps(optimizer.schedule([0.5]))
     with Team(1) as team:
         learner = BinaryLearner(network, None, None, optimizer, Prior(0.2, 0.01), True, {}, team)

@@ -64,16 +64,34 @@ def test_noise_is_uniform_and_independent_across_positions_steps_and_streams():
         assert stats.chisquare(counts.ravel()).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("momentum", [0.0, 0.8])
-def test_optimizer_is_adam(rng, momentum):
-    optimizer = Optimizer({}, momentum, memory=0.99)
+def test_optimizer_is_adam_without_momentum(rng):
+    optimizer = Optimizer({}, memory=0.99)
     values = rng.normal(size=50).astype(np.float32)
-    expected, mean, square = values.astype(float), 0, 0
+    expected, square = values.astype(float), 0
     for step in range(1, 6):
         gradient = rng.normal(size=50)
         optimizer.begin_steps(optimizer.schedule([0.1]))
         optimizer.ascend("values", values, gradient.astype(np.float32), l2=0.3)
         slope = gradient - 0.3 * expected
-        mean, square = momentum * mean + (1 - momentum) * slope, 0.99 * square + 0.01 * slope**2
-        expected += 0.1 * mean / (1 - momentum**step) / np.sqrt(square / (1 - 0.99**step))
+        square = 0.99 * square + 0.01 * slope**2
+        expected += 0.1 * slope / np.sqrt(square / (1 - 0.99**step))
     assert_allclose(values, expected, atol=1e-4)
+
+
+def test_rows_that_are_seldom_stepped_find_the_same_penalised_optimum(rng):
+    """Row k is pulled to its target every k + 1 steps, and decays in all of them."""
+    optimizer, periods = Optimizer({}, memory=0.99), np.arange(1, 9)
+    values, targets = np.zeros((8, 37), np.float32), rng.normal(size=(8, 37)).astype(np.float32)
+    for step, rate in enumerate(np.linspace(0.03, 0, 2000), 1):
+        optimizer.begin_steps(optimizer.schedule([rate]))
+        rows, before = np.flatnonzero(step % periods == 0), values.copy()
+        optimizer.ascend_rows(values, rows, (targets - values)[rows], l2=0.5)
+        assert_array_equal(np.delete(values, rows, axis=0), np.delete(before, rows, axis=0))
+    assert_allclose(values, targets / (1 + 0.5 * periods[:, None]), atol=2e-3)
+
+
+def test_a_long_wait_does_not_decay_a_row_past_zero():
+    optimizer, values = Optimizer({"n_steps": 10**6}), np.full((1, 4), 1e-3, np.float32)
+    optimizer.begin_steps(optimizer.schedule([0.1]))
+    optimizer.ascend_rows(values, np.array([0]), np.zeros_like(values), l2=1.0)
+    assert 0 <= values.min() <= values.max() < 1e-5

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracle import all_states, slopes
+from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 from skboltz._networks.ratings import Ratings, RatingsNetwork
@@ -62,7 +63,8 @@ def log_likelihood(network, row):
 
 
 def assert_is_gradient(gradient, objective, network, atol, n_copies=1):
-    found = {"weights": gradient.picks.times(gradient.vectors), **gradient.dense}
+    picks = sparse.csr_array(gradient.picks[::-1], (len(network.weights), len(gradient.vectors)))
+    found = {"weights": picks @ gradient.vectors, **gradient.dense}
     assert set(found) == {k for k, v in vars(network).items() if np.ndim(v) and k != "inputs"}
     for name, total in found.items():
         expected = slopes(objective, getattr(network, name))

@@ -203,3 +203,10 @@ def test_the_last_of_repeated_pairs_counts(triples):
     expected = sorted({(row, item): level for row, item, level in triples}.items())
     pairs = zip(ratings.owners(), ratings.items, strict=True)
     assert list(zip(pairs, ratings.levels, strict=True)) == expected
+
+
+def test_an_item_that_nobody_rated_has_no_weights():
+    X = np.random.default_rng(0).integers(6, size=(60, 8))
+    X[:, 3] = 0
+    weights = RatingsRBM(4, n_iter=2, random_state=0).fit(X).components_
+    assert weights.any(axis=(1, 2)).tolist() == [item != 3 for item in range(8)]

@@ -15,9 +15,7 @@ from .._parallel.shards import Team
 from .._random import as_seed
 from .._training.loop import Learner, Plan, train
 from .._typing import Array, Matrix, Seed
-
-# Raise this, and migrate in `__setstate__`, whenever stored attributes change their meaning.
-PICKLE_FORMAT = 1
+from .formats import PICKLE_FORMAT, migrate
 
 Value = TypeVar("Value")
 
@@ -83,7 +81,7 @@ class Estimator(BaseEstimator):
                 f"This {type(self).__name__} was saved in format {found}, but this skboltz reads "
                 f"formats up to {PICKLE_FORMAT}. Upgrade skboltz to open it."
             )
-        super().__setstate__(state)
+        super().__setstate__(migrate(state, found))
 
 
 class TrainedModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):

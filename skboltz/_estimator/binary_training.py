@@ -21,6 +21,7 @@ from .._random import Purpose, chain_keys, stream
 from .._training.binary import BinaryLearner, CompletionProbe, Prior
 from .._training.loop import Plan
 from .._training.optimizer import Optimizer
+from .._training.restricted import fastest_learner
 from .._training.rules import ClampedPhase, ParallelTempering, PersistentChains, Rule
 from .._typing import Array, Matrix
 from .base import TrainedModel, resolve
@@ -71,10 +72,6 @@ class BinaryTraining(TrainedModel, Generic[Net]):
     @abstractmethod
     def _prior(self, network: Net, n_rows: int) -> Prior:
         """The penalties for this much data."""
-
-    def _learner_class(self, rule: Rule) -> type[BinaryLearner]:
-        """What follows this rule fastest."""
-        return BinaryLearner
 
     def _check_size(self, n_visible: int) -> None:
         """Refuse, before any work, a model that cannot be built for this many columns."""
@@ -138,7 +135,7 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         plan = self._plan(*self._automatic_plan(len(rows), network.n_units, streaming), streaming)
         rule = self._rule(network)
         prior = self._prior(network, state["n_rows"])
-        learner = self._learner_class(rule)(
+        learner = fastest_learner(network, rule)(
             network, data, rule, Optimizer(state), prior, self.centering, probes, team
         )
         if plan.n_batches == 1 and not streaming:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import softmax
 
 from .._kernels.ratings import bucket, level_chances
 from .._networks.ratings import Ratings, RatingsNetwork
@@ -80,7 +79,7 @@ def leave_one_out(
 
     def sum_block(rows: slice) -> Array:
         block = ratings.span(rows)
-        whole = network.encode(block, np.ones(block.n_rows)).times(network.weights)
+        whole = network.sum_weights(network.encode(block, np.ones(block.n_rows)))
         scales = network.input_scales(block.counts - 1)
         is_known = block.levels < n_levels
         owners, items, levels = (a[is_known] for a in (block.owners(), block.items, block.levels))
@@ -88,7 +87,7 @@ def leave_one_out(
         for part in split(len(items), _CELLS_PER_BLOCK // len(network.hidden_biases)):
             single = Ratings(np.arange(part.stop - part.start + 1), items[part], levels[part])
             own = network.encode(single, np.full(single.n_rows, -1.0))
-            others = own.times(network.weights, whole[owners[part]])
+            others = network.sum_weights(own, whole[owners[part]])
             others *= scales[owners[part], None]
             codes = network.output_codes(network.hidden_means(others) - 0.5)
             chances = network.chances(single.indptr, single.items, codes)
@@ -98,26 +97,30 @@ def leave_one_out(
     return np.concatenate(team.map(sum_block, balanced_slices(ratings.counts + 1, 10_000)))
 
 
-def choice_chances(
+def choice_logits(
     network: RatingsNetwork, popularity: Array, ratings: Ratings, exclude_rated: bool
 ) -> Array:
-    """Each item's chance to be a row's next liked pick, or -1 if it is excluded.
+    """The logit of each item as a row's next liked pick, or -inf if it is excluded.
 
     `network` is a choice network. Rows without ratings follow `popularity`.
     """
     codes = network.output_codes(network.infer(ratings) - 0.5)
-    logits = codes @ network.weights[:: network.n_slots].T + network.level_biases
-    logits[ratings.counts == 0] = np.log(popularity)
-    rated = (ratings.owners(), ratings.items) if exclude_rated else ([], [])
-    logits[rated] = np.finfo(logits.dtype).min / 2
-    chances = softmax(logits, axis=1)
-    chances[rated] = -1
-    return chances
+    logits = codes @ network.weights[:: network.n_slots].T
+    logits += network.level_biases
+    if not ratings.counts.all():
+        logits[ratings.counts == 0] = np.log(popularity)
+    if exclude_rated:
+        logits[ratings.owners(), ratings.items] = -np.inf
+    return logits
 
 
 def top_columns(scores: Array, n_top: int) -> Array:
     """The columns of each row's highest scores, best first; the earlier column wins a tie."""
-    cutoffs = np.partition(scores, -n_top, axis=1)[:, -n_top, None]
+    # The n-th best of some groups' maxima is at most the n-th best score, and seldom far below.
+    n_groups = min(max(8 * n_top, 256), scores.shape[1])
+    size = scores.shape[1] // n_groups
+    grouped = scores[:, : size * n_groups].reshape(len(scores), size, n_groups)
+    cutoffs = np.partition(grouped.max(axis=1), -n_top, axis=1)[:, -n_top, None]
     rows, columns = np.divmod(np.flatnonzero(scores >= cutoffs), scores.shape[1])
     ranked = columns[np.lexsort((-scores[rows, columns], rows))]
     return ranked[np.searchsorted(rows, np.arange(len(scores)))[:, None] + np.arange(n_top)]

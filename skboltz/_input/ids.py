@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import suppress
+from itertools import count
 from numbers import Integral, Real
 from typing import Any
 
@@ -84,9 +85,13 @@ def factorise(ids: Array) -> tuple[Array, Array]:
     """The sorted distinct ids, and each id's position among them."""
     if ids.dtype == object:
         # Hashing each id once is far faster than sorting them all as Python objects.
-        positions = {value: position for position, value in enumerate(sorted(set(ids)))}
-        found = np.fromiter(map(positions.__getitem__, ids), np.intp, len(ids))
-        return np.fromiter(positions, object, len(positions)), found
+        first_seen: dict[Any, int] = {}
+        firsts = np.fromiter(map(first_seen.setdefault, ids, count()), np.intp, len(ids))
+        distinct, ranks = list(first_seen), np.empty(len(ids), np.intp)
+        order = np.array(sorted(range(len(distinct)), key=distinct.__getitem__), np.intp)
+        places = np.flatnonzero(firsts == np.arange(len(ids)))[order]
+        ranks[places] = np.arange(len(places))
+        return ids[places], ranks[firsts]
     if ids.dtype.kind == "i" and len(ids) and ids.min() >= 0 and ids.max() < 4 * len(ids):
         is_used = np.bincount(ids) > 0
         return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[ids]

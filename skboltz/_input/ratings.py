@@ -14,7 +14,7 @@ from .validation import check_magnitude, check_structure
 
 MAX_LEVELS, N_BINS = 255, 16
 LARGEST_RATING = 1e15  # sums of squares must fit in float32
-_VALUES_PER_BLOCK = 2**20
+_VALUES_PER_BLOCK = 2**16
 
 
 def from_triples(rows: Array, items: Array, levels: Array, shape: tuple[int, int]) -> Ratings:
@@ -149,10 +149,11 @@ def _binned_levels(values: Array, n_levels: int) -> Array:
 def nearest_levels(values: Array, levels: Array, *, exact: bool = False) -> Array:
     """The position of each value's nearest level. With `exact`, any other value is an error."""
     positions = np.empty(len(values), np.uint8)
-    tolerance = 1e-3 * np.diff(levels).min()
+    tolerance, cuts = 1e-3 * np.diff(levels).min(), (levels[:-1] + levels[1:]) / 2
     for block in split(len(values), _VALUES_PER_BLOCK):
-        positions[block] = np.searchsorted((levels[:-1] + levels[1:]) / 2, values[block])
-        if exact and (misses := np.abs(levels[positions[block]] - values[block]) > tolerance).any():
+        # Levels are few, so comparing with each beats a binary search.
+        found = positions[block] = (values[block] > cuts[:, None]).sum(axis=0, dtype=np.uint8)
+        if exact and (misses := np.abs(levels.take(found) - values[block]) > tolerance).any():
             raise ValueError(
                 f"The rating {values[block][misses][0]:g} is not one of the model's levels, "
                 f"{np.array2string(levels, threshold=12)}. List every possible rating in `levels`."

@@ -77,7 +77,7 @@ def block_gibbs(
         saved = redraw(odd_field, odd_base, betas[sweep], keys, ZERO, None, odd, odd_changes)
         if excess is not None:
             for row in range(len(even)):
-                lower = row_dot(even, row, even_biases[0]) - row_dot(even, row, even_base)
-                upper = row_dot(odd, row, odd_field[row]) - row_dot(odd, row, odd_base)
-                excess[sweep, row] = lower + upper
+                full = row_dot(even, row, even_biases, ZERO) + row_dot(odd, row, odd_field, row)
+                full -= row_dot(even, row, even_base[None], ZERO)
+                excess[sweep, row] = full - row_dot(odd, row, odd_base[None], ZERO)
     return odd_field

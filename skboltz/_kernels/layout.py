@@ -6,7 +6,7 @@ import numpy as np
 
 from .._typing import Array
 from .compiler import kernel
-from .tiles import SQUARE_SIDE, TILE_BYTES, transpose_square
+from .tiles import N_NARROW, TILE_BYTES, transpose_square
 
 _CACHE_LINE = 64
 
@@ -41,7 +41,7 @@ def padded_copy(matrix: Array) -> Array:
 @kernel
 def transpose(source: Array, left: int, n_columns: int, out: Array, out_left: int) -> None:
     """Write `source[:, left : left + n_columns].T` to `out`, from its column `out_left` on."""
-    n_rows, side = len(source), SQUARE_SIDE
+    n_rows, side = len(source), N_NARROW
     if min(n_rows, n_columns) < side:
         for j in range(n_columns):
             for i in range(n_rows):

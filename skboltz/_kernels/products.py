@@ -8,7 +8,7 @@ from scipy import sparse
 
 from .._typing import Array, Matrix
 from .compiler import helper, kernel
-from .tiles import SQUARE_SIDE, TILE_BYTES, dot_lanes, lowest_bit, nonzero_bits, sum_tile
+from .tiles import N_NARROW, TILE_BYTES, dot_lanes, lowest_bit, nonzero_bits, sum_tile
 
 _PANEL_BYTES = 2**15
 
@@ -50,12 +50,12 @@ def product(states: Array, weights: Array, bias: Array, out: Array) -> None:
 
 
 @helper
-def row_dot(matrix: Array, row: int, vector: Array) -> float:
-    """`matrix[row] @ vector`, summed in an order that the compiler cannot change."""
-    whole = len(vector) - len(vector) % SQUARE_SIDE
-    total = dot_lanes(matrix, vector[None], (row, whole))
-    for j in range(whole, len(vector)):
-        total += matrix[row, np.uint64(j)] * vector[np.uint64(j)]
+def row_dot(left: Array, i: int, right: Array, j: int) -> float:
+    """`left[i] @ right[j]`, summed in a fixed order. `left` may have spare columns."""
+    width = right.shape[1]
+    total = dot_lanes(left, right, (i, j, width - width % N_NARROW))
+    for column in range(np.uint64(width - width % N_NARROW), np.uint64(width)):
+        total += left[i, column] * right[j, column]
     return total
 
 

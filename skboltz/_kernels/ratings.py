@@ -10,6 +10,7 @@ from .._typing import Array
 from .compiler import kernel, summing_kernel
 from .elementary import exp
 from .noise import advance, uniform
+from .products import row_dot
 
 
 @kernel
@@ -86,7 +87,7 @@ def spread(
     return bounds, indices[:count], values[:count]
 
 
-@summing_kernel
+@kernel
 def slot_products(
     indptr: Array, items: Array, codes: Array, weights: Array, n_slots: int, n_used: int
 ) -> Array:
@@ -95,10 +96,7 @@ def slot_products(
     for row in range(len(indptr) - 1):
         for slot in range(n_used):
             for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-                source, total = np.uint64(items[entry] * n_slots + slot), np.float32(0)
-                for j in range(codes.shape[1]):
-                    total += weights[source, j] * codes[row, j]
-                out[slot, entry] = total
+                out[slot, entry] = row_dot(weights, items[entry] * n_slots + slot, codes, row)
     return out
 
 
@@ -183,3 +181,17 @@ def choice_errors(
             errors[entry] = appeal[entry] - errors[entry] * wanted / total
         loss += wanted * np.log(total)
     return errors, loss
+
+
+@summing_kernel
+def softmax_at(logits: Array, tops: Array, columns: Array) -> Array:
+    """Some columns of each row's softmax, or -1 for a logit of -inf. `tops` holds row maxima."""
+    out = np.empty(columns.shape)
+    for row in range(len(logits)):
+        top, total = tops[row], 0.0
+        for j in range(logits.shape[1]):
+            total += exp(logits[row, j] - top)
+        for k in range(columns.shape[1]):
+            logit = logits[row, columns[row, k]]
+            out[row, k] = np.exp(logit - top) / total if logit > -np.inf else -1
+    return out

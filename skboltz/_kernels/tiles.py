@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 # 4 registers with AVX-512, 8 with AVX2 and 16 with NEON: at most half of those there are.
 TILE_BYTES = 256
-SQUARE_SIDE = 16
+N_NARROW = 16  # the lanes of the other loops: a cache line of float32
 _FUSE = ["contract"]
 
 
@@ -112,30 +112,30 @@ def sum_tile(
 
 
 @intrinsic
-def dot_lanes(typing_context: Any, matrix: Any, vector: Any, positions: Any) -> Any:
-    """`matrix[i, :n] @ vector[0, :n]`, for `positions` (i, n) and n a multiple of `SQUARE_SIDE`."""
-    signature, side = matrix.dtype(matrix, vector, types.UniTuple(types.intp, 2)), SQUARE_SIDE
+def dot_lanes(typing_context: Any, left: Any, right: Any, positions: Any) -> Any:
+    """`left[i, :n] @ right[j, :n]`, for `positions` (i, j, n) and n a multiple of `N_NARROW`."""
+    signature = left.dtype(left, right, types.UniTuple(types.intp, 3))
 
     def generate(context: Any, builder: Any, *call: Any) -> Any:
-        (matrix, vector), (row, length) = _unpack(context, builder, *call)
-        kind, zero = ir.VectorType(context.get_value_type(signature.return_type), side), row.type(0)
-        total = cgutils.alloca_once_value(builder, kind(None))
-        with cgutils.for_range_slice(builder, zero, length, row.type(side)) as (column, _):
-            term = builder.fmul(matrix.load(row, column, side), vector.load(zero, column, side))
-            builder.store(builder.fadd(builder.load(total), term), total)
+        (left, right), (i, j, length) = _unpack(context, builder, *call)
+        kind = ir.VectorType(context.get_value_type(signature.return_type), N_NARROW)
+        total, zero = cgutils.alloca_once_value(builder, kind(None)), i.type(0)
+        with cgutils.for_range_slice(builder, zero, length, i.type(N_NARROW)) as (column, _):
+            factors = left.load(i, column, N_NARROW), right.load(j, column, N_NARROW)
+            builder.store(builder.fadd(builder.load(total), builder.fmul(*factors)), total)
         lanes = builder.load(total)
-        for shift in (8, 4, 2, 1):
-            partners = _shuffle(builder, lanes, lanes, [lane ^ shift for lane in range(side)])
-            lanes = builder.fadd(lanes, partners)
+        for power in reversed(range(N_NARROW.bit_length() - 1)):
+            partners = [lane ^ 2**power for lane in range(N_NARROW)]
+            lanes = builder.fadd(lanes, _shuffle(builder, lanes, lanes, partners))
         return builder.extract_element(lanes, zero)
 
-    return signature, generate
+    return (signature, generate) if left.dtype == right.dtype else None
 
 
 @intrinsic
 def transpose_square(typing_context: Any, source: Any, out: Any, positions: Any) -> Any:
     """Write the square of `source` at (i, j) to `out` at (k, l), transposed."""
-    signature, side = types.void(source, out, types.UniTuple(types.intp, 4)), SQUARE_SIDE
+    signature, side = types.void(source, out, types.UniTuple(types.intp, 4)), N_NARROW
     woven = [lane // 2 + lane % 2 * side for lane in range(2 * side)]
 
     def generate(context: Any, builder: Any, *call: Any) -> None:

@@ -38,33 +38,53 @@ class Trainee(NamedTuple):
 
 
 @helper
-def _penalised(
-    value: Any, gradient: Any, square: Any, square_weight: Any, l2: Any, l1: Any
-) -> tuple[Any, Any]:
-    """The slope under both penalties, and the new running average of its square."""
+def _step(value: Any, gradient: Any, square: Any, constants: tuple[Any, ...]) -> tuple[Any, Any]:
+    """One parameter's change, and the new running mean square of its penalised gradient."""
+    rate, square_weight, l2, l1 = constants
     slope = gradient - l2 * value - np.copysign(l1, value) * np.float32(value != 0)
-    return slope, square + square_weight * (slope * slope + _SMALLEST_SQUARE - square)
+    square += square_weight * (slope * slope + _SMALLEST_SQUARE - square)
+    return rate * slope / np.sqrt(square), square
 
 
 @kernel
-def ascend(
-    values: Array, gradient: Array, square: Array, mean: Array | None, settings: Array, l2: float
-) -> None:
-    """One Adam step up a gradient, under weight decay.
-
-    `square` and `mean` are running averages of the gradient; without `mean` there is no momentum.
-    `settings` holds the rate, and the weights of this gradient in the two averages.
-    """
-    rate, square_weight, mean_weight = settings[0], settings[1], settings[2]
+def ascend(values: Array, gradient: Array, squares: Array, settings: Array, l2: float) -> None:
+    """One step up a gradient over its running RMS, under weight decay."""
+    constants = settings[0], settings[1], np.float32(l2), np.float32(0)
     for j in range(len(values)):
-        slope, power = _penalised(
-            values[j], gradient[j], square[j], square_weight, np.float32(l2), np.float32(0)
-        )
-        square[j] = power
-        if mean is not None:
-            slope = mean[j] + mean_weight * (slope - mean[j])
-            mean[j] = slope
-        values[j] += rate * slope / np.sqrt(power)
+        step, squares[j] = _step(values[j], gradient[j], squares[j], constants)
+        values[j] += step
+
+
+@kernel
+def ascend_rows(
+    values: Array,
+    rows: Array,
+    gradient: Array,
+    records: Array,
+    step: int,
+    memory: float,
+    settings: Array,
+    l2: float,
+) -> None:
+    """Step some rows up their gradient over its running RMS, of which each row keeps one.
+
+    `records` holds that mean square and the row's last step. A row that has had no gradient since
+    then catches up on its weight decay now. `gradient` is overwritten.
+    """
+    rate, square_weight, width = settings[0], settings[1], gradient.shape[1]
+    for k in range(len(rows)):
+        row = np.uint64(rows[k])
+        age = step - records[row, 1]
+        decay = np.float32(l2 * age)
+        for j in range(width):
+            gradient[k, j] -= decay * values[row, j]
+        power = row_dot(gradient, k, gradient, k) / width + _SMALLEST_SQUARE
+        earlier = records[row, 0] * (1 - square_weight) * memory ** int(age - 1)
+        records[row, 0], records[row, 1] = earlier + square_weight * power, step
+        # The decay is taken implicitly, so that a long wait cannot overshoot zero.
+        size = np.float32(rate / (np.sqrt(records[row, 0]) + rate * decay))
+        for j in range(width):
+            values[row, j] += size * gradient[k, j]
 
 
 @kernel
@@ -89,9 +109,10 @@ def step_weights(
     of `mirror`. That is kept equal to the transposed weights.
     """
     weights, mask, squares, offsets = net.weights, net.mask, net.weight_squares, net.offsets
-    rate, memory, l2, l1 = settings[0], settings[1], np.float32(net.l2), np.float32(net.l1)
+    constants = settings[0], settings[1], np.float32(net.l2), np.float32(net.l1)
     (origin, start, stop), n_columns = rows, squares.shape[1]
     column_offsets, column_pull = offsets[-n_columns:], pull[-n_columns:]
+    offsets_row = column_offsets[None]
     zeros, change = np.empty((1, n_columns), np.float32), np.empty((_STRIP, n_columns), np.float32)
     factors = np.empty((_STRIP, len(left)), np.float32)
     for j in range(n_columns):
@@ -111,12 +132,11 @@ def step_weights(
                 slope = change[i, j] - offset * column_pull[j] - own_pull * column_offsets[j]
                 if len(mask):
                     slope *= mask[unit, j]
-                slope, power = _penalised(value, slope, squares[unit, j], memory, l2, l1)
-                step = rate * slope / np.sqrt(power)
+                step, power = _step(value, slope, squares[unit, j], constants)
                 weights[unit, j], squares[unit, j], change[i, j] = value + step, power, step
                 column_shift[j] += offset * step
         for i in range(n_rows):
-            net.biases[first + i] -= row_dot(change, i, column_offsets)
+            net.biases[first + i] -= row_dot(change, i, offsets_row, ZERO)
         if len(mirror):
             transpose(weights[first : first + n_rows], ZERO, n_columns, mirror, first - origin)
 
@@ -136,4 +156,4 @@ def step_biases(
     if net.sparsity:
         for unit in range(net.n_visible, len(pull)):
             pull[unit] += _SPARSITY_STRENGTH * (net.sparsity - activity[unit])
-    ascend(biases, pull, net.bias_squares, None, settings, 0.0)
+    ascend(biases, pull, net.bias_squares, settings, 0.0)

@@ -12,6 +12,7 @@ from .._kernels.layers import block_gibbs
 from .._kernels.layout import padded_zeros, transpose
 from .._kernels.products import affine
 from .._kernels.units import activate
+from .._random import scatter
 from .._typing import Array, Matrix
 from .base import Conditional, Network
 
@@ -50,11 +51,10 @@ class LayeredNetwork(Network):
     @classmethod
     def random(cls, means: Sequence[Array], rng: np.random.Generator) -> Self:
         """Small random weights, and biases that give each layer these means."""
-        coefs = [rng.random((len(a), len(b)), np.float32) for a, b in pairwise(means)]
+        coefs = [np.empty((len(a), len(b)), np.float32) for a, b in pairwise(means)]
         # Upper layers see little variation at first, and need larger weights to pick it up.
         for depth, coef in enumerate(coefs):
-            coef -= 0.5
-            coef *= 12**0.5 * (len(coef) ** -0.5 if depth else _INITIAL_SCALE)
+            scatter(coef, len(coef) ** -0.5 if depth else _INITIAL_SCALE, rng)
         stacked = np.concatenate([*means[::2], *means[1::2]])
         network = cls(coefs, [logit(layer) for layer in means], stacked, np.float32)
         network.biases[network.even] -= network.weights @ network.means[network.odd]

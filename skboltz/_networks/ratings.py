@@ -5,9 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from .._kernels.layout import aligned_zeros, padded_copy, padded_zeros
 from .._kernels.products import sum_rows
 from .._kernels.ratings import deal, level_chances, slot_products, spread
 from .._kernels.units import activate
+from .._random import scatter
 from .._typing import Array
 
 
@@ -72,14 +74,6 @@ class Selection(NamedTuple):
     indices: Array
     values: Array
 
-    def times(self, matrix: Array, start: Array | None = None) -> Array:
-        """`start + self @ matrix`, where `start` has one row or all."""
-        if start is None:
-            start = np.zeros((1, matrix.shape[1]), matrix.dtype)
-        out = np.empty((len(self.indptr) - 1, matrix.shape[1]), matrix.dtype)
-        sum_rows(*self, matrix, start, out)
-        return out
-
 
 @dataclass
 class RatingsNetwork:
@@ -96,7 +90,7 @@ class RatingsNetwork:
     scale falls with the power `damping` of the row's length, so that long rows do not saturate.
     """
 
-    weights: Array  # W, shape (n_items * n_slots, width)
+    weights: Array  # W, shape (n_items * n_slots, width), and in training spare columns
     projection: Array | None  # P, shape (width, n_hidden)
     hidden_biases: Array  # c
     level_biases: Array  # b, shape (n_levels, n_items)
@@ -114,10 +108,9 @@ class RatingsNetwork:
         rng: np.random.Generator,
     ) -> Self:
         """A float32 network with small random weights."""
-        shape = (level_biases.shape[1] * inputs.shape[1], rank or n_hidden)
-        weights = rng.standard_normal(shape, np.float32)
+        weights = padded_zeros(level_biases.shape[1] * inputs.shape[1], rank or n_hidden)
         # Damped inputs are small even for long rows, so their weights can start larger.
-        weights *= 0.05 if damping else 0.01
+        scatter(weights, 0.05 if damping else 0.01, rng)
         projection = None
         if rank:
             projection = rng.standard_normal((rank, n_hidden), np.float32)
@@ -127,8 +120,20 @@ class RatingsNetwork:
 
     def copy(self) -> Self:
         """A float32 copy to train."""
-        arrays = {k: np.array(v, np.float32) for k, v in vars(self).items() if np.ndim(v)}
-        return replace(self, **arrays)  # type: ignore[arg-type]
+        others = vars(self).keys() - {"weights", "damping"}
+        arrays = {k: np.array(v, np.float32) for k in others if (v := vars(self)[k]) is not None}
+        return replace(self, weights=padded_copy(self.weights), **arrays)  # type: ignore[arg-type]
+
+    def trimmed(self) -> Self:
+        """The network to keep: its weights have no spare columns."""
+        weights = aligned_zeros(len(self.weights), self.width)
+        weights[:] = self.weights[:, : self.width]
+        return replace(self, weights=weights)
+
+    @property
+    def width(self) -> int:
+        """The length of a code."""
+        return len(self.hidden_biases if self.projection is None else self.projection)
 
     @property
     def n_slots(self) -> int:
@@ -163,6 +168,14 @@ class RatingsNetwork:
         indices = items[:, None] * self.n_slots + np.arange(n_used, dtype=np.uint32)
         return Selection(indptr * n_used, indices.ravel(), scales.ravel())
 
+    def sum_weights(self, selection: Selection, start: Array | None = None) -> Array:
+        """`start + selection @ W`, where `start` has one row or all."""
+        if start is None:
+            start = np.zeros((1, self.width), self.weights.dtype)
+        out = np.empty((len(selection.indptr) - 1, self.width), self.weights.dtype)
+        sum_rows(*selection, self.weights, start, out)
+        return out
+
     def hidden_means(self, input_codes: Array) -> Array:
         """p(h = 1), given the sums of the active weight rows."""
         field = input_codes if self.projection is None else input_codes @ self.projection
@@ -172,7 +185,7 @@ class RatingsNetwork:
 
     def infer(self, ratings: Ratings) -> Array:
         """p(h = 1 | each row's ratings)."""
-        return self.hidden_means(self.encode(ratings).times(self.weights))
+        return self.hidden_means(self.sum_weights(self.encode(ratings)))
 
     def output_codes(self, deviations: Array) -> Array:
         """What the items see of hidden units that deviate so far from 1/2."""

@@ -49,7 +49,7 @@ class ChoicePrediction:
         codes, (biases,), n_slots = forward.codes, network.level_biases, network.n_slots
 
         sampled = np.flatnonzero(uniforms(keys[:1], network.n_items)[0] < self.inclusion)
-        rivals = network.weights[sampled * n_slots]
+        rivals = network.weights[sampled * n_slots, : network.width]
         other = codes @ rivals.T
         other += biases[sampled] - np.log(self.inclusion[sampled])
         columns = np.full(network.n_items, -1)
@@ -64,7 +64,7 @@ class ChoicePrediction:
         errors, loss = choice_errors(targets.indptr, own, appeal, other)
 
         outputs = network.select_slots(targets.indptr, targets.items, errors[:, None])
-        inputs, dense = forward.backward(outputs.times(network.weights, other @ rivals))
+        inputs, dense = forward.backward(network.sum_weights(outputs, other @ rivals))
         bias_gradient = np.bincount(targets.items, errors, network.n_items).astype(biases.dtype)
         bias_gradient[sampled] += other.sum(axis=0)
         dense["level_biases"] = bias_gradient[None]
@@ -107,4 +107,4 @@ def fit_choices(
         seed,
         label,
     )
-    return network, likes / likes.sum()
+    return network.trimmed(), likes / likes.sum()

@@ -1,23 +1,22 @@
-"""The one optimiser: Adam, which without momentum divides the gradient by its running RMS."""
+"""The one optimiser: the gradient divided by its running RMS, which is Adam without momentum."""
 
 from typing import Any
 
 import numpy as np
 
-from .._kernels.updates import ascend
+from .._kernels.updates import ascend, ascend_rows
 from .._typing import Array
 
 
 class Optimizer:
-    """Running moments for named parameters.
+    """Running mean squares of the gradients of named parameters.
 
     `state` is plain data that an estimator stores; it is updated in place.
     """
 
-    def __init__(self, state: dict[str, Any], momentum: float = 0.0, memory: float = 0.999) -> None:
-        self._state = state
-        self._decays = np.array([memory, momentum])
-        self.settings = np.zeros(3, np.float32)
+    def __init__(self, state: dict[str, Any], memory: float = 0.999) -> None:
+        self._state, self._memory = state, memory
+        self.settings = np.zeros(2, np.float32)
         state.setdefault("n_steps", 0)
         state.setdefault("moments", {})
 
@@ -27,29 +26,36 @@ class Optimizer:
         return int(self._state["n_steps"])
 
     def schedule(self, rates: Array) -> Array:
-        """The kernels' settings for the next steps, which have these rates; one row each."""
-        counts, settings = (
-            self.n_steps + 1 + np.arange(len(rates)),
-            np.empty((len(rates), 3), np.float32),
-        )
-        settings[:, 0] = rates
-        # Dividing by the total weight so far is Adam's correction for starting at zero.
-        settings[:, 1:] = (1 - self._decays) / (1 - self._decays ** counts[:, None])
+        """A row of settings for each next step: its rate, and its weight in the mean squares."""
+        settings = np.empty((len(rates), 2), np.float32)
+        counts = self.n_steps + 1 + np.arange(len(rates))
+        # Dividing by the total weight so far corrects for starting at zero.
+        settings[:, 0], settings[:, 1] = rates, (1 - self._memory) / (1 - self._memory**counts)
         return settings
 
     def begin_steps(self, settings: Array) -> None:
-        """Count steps with these rows of a schedule; `ascend` uses the last."""
+        """Count steps with these rows of a schedule; the methods below use the last."""
         self._state["n_steps"] += len(settings)
         self.settings = settings[-1]
 
-    def moments(self, name: str, size: int) -> tuple[Array, Array | None]:
-        """The running square of a parameter's gradient, and its running mean under momentum."""
-        moments, has_momentum = self._state["moments"], bool(self._decays[1])
-        if name not in moments:
-            moments[name] = np.zeros((1 + has_momentum, size), np.float32)
-        return moments[name][0], moments[name][1] if has_momentum else None
+    def squares(self, name: str, size: int) -> Array:
+        """The mean squares of one parameter, flattened."""
+        if name not in self._state["moments"]:
+            self._state["moments"][name] = np.zeros(size, np.float32)
+        return self._state["moments"][name]
 
     def ascend(self, name: str, values: Array, gradient: Array, l2: float = 0.0) -> None:
         """Step contiguous float32 `values` up `gradient`."""
-        moments = self.moments(name, values.size)
-        ascend(values.reshape(-1), gradient.reshape(-1), *moments, self.settings, l2)
+        squares = self.squares(name, values.size)
+        ascend(values.reshape(-1), gradient.reshape(-1), squares, self.settings, l2)
+
+    def row_records(self, n_rows: int) -> Array:
+        """For each row of the parameter that `ascend_rows` steps: a mean square, and a step."""
+        if "row_records" not in self._state:
+            self._state["row_records"] = np.zeros((n_rows, 2))
+        return self._state["row_records"]
+
+    def ascend_rows(self, values: Array, rows: Array, gradient: Array, l2: float) -> None:
+        """Step some rows of a tall matrix. The others cost nothing."""
+        records = self.row_records(len(values))
+        ascend_rows(values, rows, gradient, records, self.n_steps, self._memory, self.settings, l2)

@@ -32,7 +32,7 @@ class MaskedPass:
         self._inputs = network.encode(
             given, network.input_scales(given.counts / input_share) / input_share
         )
-        self._input_codes = self._inputs.times(network.weights)
+        self._input_codes = network.sum_weights(self._inputs)
         hidden = network.hidden_means(self._input_codes)
         self._deviations, self._slopes = hidden - 0.5, hidden * (1 - hidden)
         if dropout:
@@ -85,7 +85,7 @@ class MultiPrediction(_RatingsRule):
         level_biases = surprise(errors, targets.items, targets.levels, network.n_items)
 
         outputs = network.select_slots(targets.indptr, targets.items, errors.T @ network.basis)
-        inputs, dense = forward.backward(outputs.times(network.weights))
+        inputs, dense = forward.backward(network.sum_weights(outputs))
         dense["level_biases"] = level_biases
         terms = [inputs, (outputs, forward.codes)]
         return ShardGradient.of(len(network.weights), terms, dense, loss, len(targets.items))
@@ -106,7 +106,7 @@ class ContrastiveDivergence(_RatingsRule):
         n_sweeps = 1 + int(progress * self.n_sweeps)
         for sweep in range(n_sweeps + 1):
             inputs = network.encode(fantasy)
-            input_codes = inputs.times(network.weights)
+            input_codes = network.sum_weights(inputs)
             hidden = network.hidden_means(input_codes)
             if sweep in (0, n_sweeps):
                 phases.append((inputs, input_codes, hidden - 0.5))

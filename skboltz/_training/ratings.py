@@ -7,20 +7,22 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from .._kernels.layout import padded_zeros
+from .._kernels.products import sum_rows
 from .._kernels.ratings import bucket
 from .._networks.ratings import Ratings, RatingsNetwork, Selection
 from .._parallel.shards import Team, balanced_slices, split
 from .._random import chain_keys
 from .._typing import Array
-from .loop import Learner
+from .loop import Learner, Steps
 from .optimizer import Optimizer
 
 _RATINGS_PER_SHARD = 50_000
-_WEIGHTS_PER_SHARD = 2**18
+_WEIGHTS_PER_SHARD = 2**17
 
 
 def count_batches(n_ratings: int, n_rows: int, n_items: int) -> int:
-    """Minibatches per epoch. A step moves every item's weights, so it needs many ratings."""
+    """Minibatches per epoch. A step should see most items, so it needs many ratings."""
     fewest = min(max(2 * n_ratings // n_items, 4), 12)
     return min(max(n_ratings // (20 * max(n_items, 2000)), fewest), n_rows)
 
@@ -34,7 +36,7 @@ class ShardGradient(NamedTuple):
     """The gradient of one shard's summed objective."""
 
     picks: Selection  # the weights' gradient is picks @ vectors, which never has to be formed whole
-    vectors: Array
+    vectors: Array  # with spare columns
     dense: dict[str, Array]  # the gradients of the other parameters, by attribute name
     loss: float
     n_terms: int
@@ -55,7 +57,9 @@ class ShardGradient(NamedTuple):
         indices = np.concatenate([s.indices for s in selections])
         values = np.concatenate([s.values for s in selections])
         picks = Selection(*bucket(indices, n_rows, owners, values))
-        return cls(picks, np.concatenate(vectors), dense, loss, n_terms)
+        stacked = padded_zeros(len(counts), vectors[0].shape[1], vectors[0].dtype)
+        np.concatenate(vectors, out=stacked[:, : vectors[0].shape[1]])
+        return cls(picks, stacked, dense, loss, n_terms)
 
 
 class RatingsRule(Protocol):
@@ -97,13 +101,19 @@ class RatingsLearner(Learner):
 
     def __post_init__(self) -> None:
         network = self.network
-        self.optimizer = Optimizer(self.state, momentum=0.8, memory=0.99)
+        self.optimizer = Optimizer(self.state, memory=0.99)
         self.parameters = [network.weights, network.hidden_biases, network.level_biases]
         self.parameters += [] if network.projection is None else [network.projection]
         self._counts = self.ratings.counts
-        n_rows, width = network.weights.shape
-        self._blocks = split(n_rows, _WEIGHTS_PER_SHARD // width)
-        self._shard_size = max(_RATINGS_PER_SHARD, 2 * n_rows)
+        self._shard_size = max(_RATINGS_PER_SHARD, len(network.weights) // 8)
+        self._last_steps = self.optimizer.row_records(len(network.weights))[:, 1]
+
+    def run(self, steps: Steps, rng: np.random.Generator) -> None:
+        is_first_epoch = not self.optimizer.n_steps
+        super().run(steps, rng)
+        if is_first_epoch:
+            # Rows that no rating reaches have no step in which to lose their random start.
+            self.network.weights[self._last_steps == 0] = 0
 
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
         keys = chain_keys(rng, len(rows))
@@ -113,18 +123,19 @@ class RatingsLearner(Learner):
         gradients = self.team.map_anywhere(work, tickets, self.ratings, self.network)
         self._losses += [(gradient.loss, gradient.n_terms) for gradient in gradients]
 
-        tasks = [partial(self._step_others, gradients)]
-        tasks += [partial(self._step_weights, gradients, block) for block in self._blocks]
-        self.team.run(tasks, 20 * self.network.weights.size)
+        touched = np.flatnonzero(np.diff(sum(gradient.picks.indptr for gradient in gradients)))
+        width, tasks = self.network.width, [partial(self._step_others, gradients)]
+        for block in split(len(touched), _WEIGHTS_PER_SHARD // width):
+            tasks.append(partial(self._step_weights, gradients, touched[block]))
+        self.team.run(tasks, 20 * len(touched) * width)
 
-    def _step_weights(self, gradients: list[ShardGradient], block: slice) -> None:
-        total: Any = None
+    def _step_weights(self, gradients: list[ShardGradient], rows: Array) -> None:
+        """`rows` ascend, and those between them have no gradient."""
+        total = np.zeros((len(rows), self.network.width), np.float32)
+        bounds = np.append(rows, rows[-1:] + 1)
         for (indptr, indices, values), vectors, *_ in gradients:
-            picks = Selection(indptr[block.start : block.stop + 1], indices, values)
-            total = picks.times(vectors, total)
-        self.optimizer.ascend(
-            f"weights{block.start}", self.network.weights[block], total, self.priors["weights"]
-        )
+            sum_rows(indptr[bounds], indices, values, vectors, total, total)
+        self.optimizer.ascend_rows(self.network.weights, rows, total, self.priors["weights"])
 
     def _step_others(self, gradients: list[ShardGradient]) -> None:
         for name in gradients[0].dense:

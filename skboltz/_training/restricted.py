@@ -9,11 +9,14 @@ from .._kernels import restricted
 from .._kernels.layout import aligned_zeros, padded_zeros, transpose
 from .._kernels.restricted import Chunk, Workspace, take_steps
 from .._kernels.tickets import has_tickets, new_board, withdraw
+from .._networks.base import Network
+from .._networks.layered import LayeredNetwork
 from .._parallel.shards import split
 from .._random import chain_keys
 from .._typing import Array
 from .binary import BinaryLearner, cut_into_blocks
 from .loop import Steps
+from .rules import ContrastiveDivergence, PersistentChains, Rule
 
 # Work is counted in the multiply-adds of dense products.
 
@@ -127,6 +130,13 @@ class RestrictedLearner(BinaryLearner):
             betas=np.ones(n_free, np.float32),
             zeros=np.zeros((1, n_hidden), np.float32),
         )
+
+
+def fastest_learner(network: Network, rule: Rule) -> type[BinaryLearner]:
+    """The compiled learner where it applies, and otherwise the general one."""
+    is_restricted = isinstance(network, LayeredNetwork) and len(network.layers) == 2
+    is_plain = type(rule) in (PersistentChains, ContrastiveDivergence)
+    return RestrictedLearner if is_restricted and is_plain else BinaryLearner
 
 
 def _list_tasks(n_sweeps: int, n_shards: int, n_blocks: int, restarts: bool) -> tuple[Array, Array]:
