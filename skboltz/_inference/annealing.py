@@ -1,5 +1,7 @@
 """Simulated annealing of many reads of one energy."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -23,28 +25,26 @@ class Annealer:
 
     def __init__(self, weights: Matrix, biases: Array) -> None:
         self.n_units = n_units = len(biases)
-        weights = sparse.csr_array(weights)
-        largest = max(np.abs(weights.data).max(initial=0), np.abs(biases).max(initial=0))
+        indptr, indices, values = _sparse_rows(weights)
+        largest = max(np.abs(values).max(initial=0), np.abs(biases).max(initial=0))
         self.scale = float(largest) or 1.0
         self._biases = (biases / self.scale).astype(np.float32)
-        self._weights = (weights / self.scale).astype(np.float32)
-        self._sparse_rows = self._chain_rows = (
-            weights.indptr.astype(np.int64),
-            weights.indices.astype(np.uint32),
-            self._weights.data,
-        )
+        values = (values / self.scale).astype(np.float32)
+        self._sparse_rows = indptr.astype(np.int64), indices.astype(np.uint32), values
 
         # Nanoseconds to update a unit, if about one update in eight is a flip.
-        degree = weights.nnz / max(n_units, 1)
+        degree = len(values) / max(n_units, 1)
         self._lanes_cost, self._chain_cost = 8 + 1.2 * degree, 3 + min(degree, n_units / 12) / 10
         if degree > n_units / 12:
             # Rows of whole vectors spare each flip a scalar remainder loop.
-            dense = self._weights.toarray()
             self._weights = aligned_zeros(n_units, n_units + -n_units % N_LANES)
-            self._weights[:, :n_units] = dense
+            self._weights[np.arange(n_units).repeat(np.diff(indptr)), indices] = values
             self._biases = np.pad(self._biases, (0, -n_units % N_LANES))
             row_starts = np.arange(n_units + 1) * len(self._biases)
-            self._chain_rows = (row_starts, None, self._weights.ravel())
+            self._chain_rows: tuple[Any, ...] = (row_starts, None, self._weights.ravel())
+        else:
+            self._weights = sparse.csr_array((values, indices, indptr), (n_units, n_units))
+            self._chain_rows = self._sparse_rows
 
     def fields(self, states: Array) -> Array:
         """Each unit's input, in the reduced unit; dense weights add columns of zeros."""
@@ -112,11 +112,19 @@ class Annealer:
         with Team(1) as team:
             self.run(states, np.zeros(10), rng, team)
         depths = np.abs(self.fields(states))
-        depths = depths[depths > 1e-6]
+        depths = np.sort(depths[depths > 1e-6])
         if not len(depths):
             return 1.0, 0.1
-        typical, shallow = float(np.sqrt(np.mean(depths**2))), float(np.quantile(depths, 0.1))
+        typical, shallow = float(np.sqrt(np.mean(depths**2))), float(depths[len(depths) // 10])
         return _MELTING * typical, min(_FREEZING * shallow, _MELTING * typical)
+
+
+def _sparse_rows(weights: Matrix) -> tuple[Array, Array, Array]:
+    """CSR arrays. For a small dense energy, SciPy would take longer than the annealing."""
+    if sparse.issparse(weights):
+        return weights.indptr, weights.indices, weights.data
+    rows, columns = weights.nonzero()
+    return np.searchsorted(rows, np.arange(len(weights) + 1)), columns, weights[rows, columns]
 
 
 def cooling_schedule(kind: str, hot: float, cold: float, n_sweeps: int) -> Array:

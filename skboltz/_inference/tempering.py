@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from .._kernels.noise import uniforms
+from .._kernels.units import swap_rungs
 from .._networks.base import Network
 from .._parallel.shards import Team, checkpoint, split
 from .._typing import Array
@@ -71,18 +71,7 @@ def exchange(network: Network, ladders: Array, keys: Array, betas: Array) -> flo
     n_chains, n_rungs, n_units = ladders.shape
     states, base = ladders.reshape(-1, n_units), network.base_biases()
     excess = network.tempered_sweeps(states, keys, base, np.tile(betas, (1, n_chains)))
-    excess = excess.reshape(n_chains, n_rungs)
-    thresholds = uniforms(keys, 1).reshape(n_chains, n_rungs)
-    chances = []
-    for parity in (0, 1):
-        cold = np.arange(parity, n_rungs - 1, 2)
-        gain = (betas[cold] - betas[cold + 1]) * (excess[:, cold + 1] - excess[:, cold])
-        chances.append(np.exp(np.minimum(gain, 0)))
-        chain, pair = np.nonzero(thresholds[:, cold] < chances[-1])
-        rung = cold[pair]
-        for array in (ladders, excess):
-            array[chain, rung], array[chain, rung + 1] = array[chain, rung + 1], array[chain, rung]
-    return float(np.hstack(chances).mean())
+    return swap_rungs(ladders, excess.reshape(n_chains, n_rungs), betas, keys)
 
 
 def effective_sample_size(log_weights: Array) -> float:

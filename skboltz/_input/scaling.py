@@ -118,8 +118,9 @@ class UnitRows:
 
     def _rescale(self, values: Array, low: Array, high: Array) -> Array:
         scaled = np.subtract(values, low, order="C")
-        scaled.clip(0, high - low, out=scaled)
-        scaled /= high - low
+        width = high - low
+        np.minimum(np.maximum(scaled, 0, out=scaled), width, out=scaled)
+        scaled /= width
         return scaled.astype(self._dtype, copy=False)
 
     def warn_about_range(self) -> None:

@@ -71,3 +71,23 @@ def clamp_columns(chances: Array, keys: Array, first: int, draws: bool, out: Arr
             chance = chances[row, np.uint64(first + unit)]
             draw = np.float32(uniform(salt, first + unit) < chance)
             out[row, unit] = draw if draws and not np.isnan(chance) else chance
+
+
+@kernel
+def swap_rungs(ladders: Array, excess: Array, betas: Array, keys: Array) -> float:
+    """Offer the even and then the odd rungs a swap with the next. Returns the mean chance."""
+    (n_chains, n_rungs, n_units), total = ladders.shape, 0.0
+    for chain in range(n_chains):
+        salt = advance(keys, chain * n_rungs)
+        for parity in range(2):
+            for cold in range(parity, n_rungs - 1, 2):
+                lower, upper = excess[chain, cold], excess[chain, cold + 1]
+                chance = exp(min((betas[cold] - betas[cold + 1]) * (upper - lower), np.float32(0)))
+                total += chance
+                if uniform(salt, cold) < chance:
+                    excess[chain, cold], excess[chain, cold + 1] = upper, lower
+                    for unit in range(n_units):
+                        state = ladders[chain, cold, unit]
+                        ladders[chain, cold, unit] = ladders[chain, cold + 1, unit]
+                        ladders[chain, cold + 1, unit] = state
+    return total / (n_chains * (n_rungs - 1))

@@ -50,6 +50,7 @@ class RestrictedLearner(BinaryLearner):
                 break
             self._space = self._space or self._workspace(n_rows, n_chains, is_shared)
             self._take(self._space, chunk, is_shared)
+            del chunk  # so that the next one can take its memory
 
     def _fetch(self, steps: Steps, n_chains: int, rng: np.random.Generator) -> Chunk | None:
         """These steps' rows, and the keys that the rules would draw; None if there are gaps."""

@@ -15,7 +15,7 @@ from .._inference.tempering import exchange
 from .._kernels.units import binarise
 from .._networks.base import Network
 from .._parallel.shards import Team, split
-from .._random import chain_keys
+from .._random import chain_keys, keys_from_seed
 from .._typing import Array
 
 _ROWS_PER_SHARD = 64
@@ -123,7 +123,7 @@ class ParallelTempering(PersistentChains):
         ladders = self.chains[chains]
         n_chains, n_rungs, _ = ladders.shape
         betas = np.linspace(1, 1 - self._state["ladder_span"], n_rungs, dtype=np.float32)
-        rung_keys = chain_keys(np.random.default_rng(keys), n_chains * n_rungs)
+        rung_keys = keys_from_seed(int(keys[0]), n_chains * n_rungs)
         for _ in range(self.n_sweeps):
             self._swap_rates[chains] = exchange(network, ladders, rung_keys, betas)
         out[:] = ladders[:, 0]

@@ -19,7 +19,7 @@ class Problem:
         # Rebuilding it checks arrays that may have been edited since.
         energy = Energy(energy.weights, energy.biases, energy.offset, energy.labels)
         values = _clamped_values(energy, clamp)
-        self._free, self._fixed = np.flatnonzero(np.isnan(values)), np.nan_to_num(values)
+        self._free, self._fixed = np.flatnonzero(np.isnan(values)), np.fmax(values, 0)
         if len(self._free) < energy.n_units:
             biases = (energy.biases + energy.weights @ self._fixed)[self._free]
             energy = Energy(energy.weights[self._free][:, self._free], biases, energy(self._fixed))
@@ -54,13 +54,15 @@ class Problem:
 
 def _clamped_values(energy: Energy, clamp: Any) -> Array:
     values = np.full(energy.n_units, np.nan)
+    if clamp is None:
+        return values
     if isinstance(clamp, Mapping):
         positions = {label: position for position, label in enumerate(energy.labels)}
         for label, value in clamp.items():
             if label not in positions:
                 raise ValueError(f"clamp names {label!r}, which is not one of the energy's units.")
             values[positions[label]] = value
-    elif clamp is not None:
+    else:
         values = np.asarray(clamp, float)
     if values.shape != (energy.n_units,) or not np.isin(values[~np.isnan(values)], (0, 1)).all():
         raise ValueError(

@@ -1,6 +1,7 @@
 """A genetic algorithm."""
 
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,7 @@ def evolve(
     rate = 1 / max(energy.n_units, 2) if isinstance(mutation_rate, str) else mutation_rate
     # Without fields in spin form, a state and its mirror image are the same solution.
     tilt = energy.biases + energy.weights.sum(axis=1) / 2
-    is_mirrored = np.allclose(tilt / annealer.scale, 0)
+    is_mirrored = bool(np.abs(tilt).max(initial=0) <= 1e-8 * annealer.scale)
     tolerance = 1e-9 * annealer.scale
 
     states = problem.random_states(population_size, rng)
@@ -161,7 +162,7 @@ def _survivors(states: Array, energies: Array, size: int, is_mirrored: bool) -> 
     """The best states, best first. Copies only survive if there are too few distinct ones."""
     genomes = np.packbits(states != states[:, :1] if is_mirrored else states > 0, axis=1)
     is_copy = np.ones(len(states), bool)
-    is_copy[list({genome.tobytes(): row for row, genome in enumerate(genomes)}.values())] = False
+    is_copy[list(dict(zip(map(bytes, genomes), count())).values())] = False
     kept = np.lexsort((energies, is_copy))[:size]
     kept = kept[np.argsort(energies[kept], kind="stable")]
     return states[kept], energies[kept]
