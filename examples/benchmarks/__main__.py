@@ -9,6 +9,7 @@ import dbm
 from pathlib import Path
 
 import annealing
+import common
 import machine
 import matrix
 import ratings
@@ -32,6 +33,8 @@ if __name__ == "__main__":
         help=", ".join(PARTS | LONG_PARTS),
     )
     arguments = parser.parse_args()
+    if arguments.quick:
+        common.PAUSE = 0
     names = (
         [name for name in PARTS if name.startswith("matrix")]
         if arguments.quick

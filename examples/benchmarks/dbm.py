@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 from skboltz import DeepBoltzmannMachine
 
 ROUTES = {
-    "pretrained": {"pretrain": True, "centering": False},
+    "pretrained": {"pretrain": True, "centering": False, "posterior_sampling": 0},
     "centred": {},
     "multi-prediction": {"algorithm": "multi_prediction"},
 }
@@ -89,7 +89,7 @@ def routes(data):
 def record(data):
     """A wider model, trained for the bound alone."""
     model = DeepBoltzmannMachine(
-        (1000, 100), n_iter=50, n_gibbs_steps=10, posterior_sampling=0, random_state=0
+        (1000, 100), n_iter=120, n_gibbs_steps=10, posterior_sampling=0, random_state=0
     )
     report_bound(model, *binary_mnist(data), n_steps=30_000)
 

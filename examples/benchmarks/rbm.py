@@ -1,7 +1,7 @@
 """BernoulliRBM2 beside scikit-learn's BernoulliRBM."""
 
-import tracemalloc
 from functools import partial
+from itertools import product
 
 from common import (
     BINARY_SETS,
@@ -10,20 +10,17 @@ from common import (
     grey_mnist,
     likelihood_bracket,
     on_one_thread,
+    peak_memory,
     race,
     report,
     timed,
 )
+from peers import converted
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 
 from skboltz import BernoulliRBM2
-
-
-def converted(peer):
-    weights = peer.components_, peer.intercept_visible_, peer.intercept_hidden_
-    return BernoulliRBM2.from_weights(*weights)
 
 
 def compare(label, ours, theirs, X, rounds=3):
@@ -46,10 +43,7 @@ def speed(data):
     report("log-likelihood after that epoch, 5 seeds", " ".join(f"{s:.1f}" for s in scores))
     report("the same for the peer", f"{converted(peer).score(test):.2f}")
 
-    tracemalloc.start()
-    model.fit(X)
-    peak, weights = tracemalloc.get_traced_memory()[1], model.components_.nbytes
-    tracemalloc.stop()
+    peak, weights = peak_memory(model.fit, X), model.components_.nbytes
     report("peak memory of fit", f"{peak / 1e6:.1f} MB, {peak / weights:.1f} times the weights")
 
 
@@ -81,6 +75,29 @@ def density(data):
         report(name, f"{model.score(test):.2f} in {seconds:.1f} s; peer {peer.score(test):.2f}")
 
 
+def catching_up(data):
+    """Time to the best test likelihood that BernoulliRBM reaches in twelve settings."""
+    X, test = binary_mnist(data)
+    runs = []
+    for rate, (batch_size, n_iter) in product(
+        (0.003, 0.01, 0.03), ((100, 5), (100, 20), (10, 2), (10, 6))
+    ):
+        options = {"learning_rate": rate, "batch_size": batch_size, "n_iter": n_iter}
+        peer, seconds = timed(BernoulliRBM(500, random_state=0, **options).fit, X)
+        runs.append((converted(peer).score(test), seconds))
+        report(
+            f"rate {rate}, batch {batch_size}, {n_iter} epochs",
+            "{:.1f} in {:.1f} s".format(*runs[-1]),
+        )
+    best, theirs = max(runs)
+    model = BernoulliRBM2(500, n_iter=1, random_state=0)
+    for n_rows in (1000, 2000, 4000, 8000, 16_000, 32_000, 60_000):
+        if (score := model.fit(X[:n_rows]).score(test)) >= best:
+            break
+    (mine,) = race(partial(model.fit, X[:n_rows]))
+    report(f"one epoch on {n_rows:,} rows", f"{score:.1f} in {mine:.2f} s: {theirs / mine:.0f}x")
+
+
 def record(data):
     """A long fit on binary MNIST."""
     X, test = binary_mnist(data)
@@ -90,4 +107,4 @@ def record(data):
 
 
 PARTS = [speed, likelihood, features, density]
-LONG_PARTS = [record]
+LONG_PARTS = [catching_up, record]

@@ -4,12 +4,11 @@ import os
 import pickle
 import subprocess
 import sys
-import tracemalloc
 from functools import partial
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from common import binary_mnist, race, report, timed
+from common import binary_mnist, peak_memory, race, report, timed
 from joblib import parallel_config
 from scipy import sparse
 from sklearn.datasets import load_digits
@@ -93,7 +92,7 @@ def threads(data):
         "small: transform, 1,000 rows": lambda n: rbm.set_params(n_jobs=n).transform(X[:1000]),
     }
     for label, call in calls.items():
-        one, two = race(partial(call, 1), partial(call, 2), pause=0)
+        one, two = race(partial(call, 1), partial(call, 2), pause=False)
         report(label, f"{one / two:.2f}")
 
 
@@ -111,12 +110,8 @@ def growth(data):
             random_ratings(60_000, 4000, 1e7),
         ),
     ):
-        times, peaks = race(partial(model.fit, usual), partial(model.fit, tenfold), rounds=1), []
-        for table in (usual, tenfold):
-            tracemalloc.start()
-            model.fit(table)
-            peaks.append(tracemalloc.get_traced_memory()[1])
-            tracemalloc.stop()
+        times = race(partial(model.fit, usual), partial(model.fit, tenfold), rounds=1)
+        peaks = [peak_memory(model.fit, table) for table in (usual, tenfold)]
         report(label, f"time {times[1] / times[0]:.1f}, memory {peaks[1] / peaks[0]:.1f}")
 
 

@@ -126,13 +126,11 @@ def check_matrix(estimator: BaseEstimator, X: Matrix, *, reset: bool) -> Matrix:
     """X as a numeric array or canonical CSR matrix, copied only if it must be. NaN may remain."""
     # scikit-learn's checks take longer than transforming a row; a plain array needs few of them.
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
-    if (
-        is_plain
-        and not reset
-        and X.shape[1] == estimator.n_features_in_
-        and not hasattr(estimator, "feature_names_in_")
-    ):
-        return X
+    if is_plain and not hasattr(estimator, "feature_names_in_"):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == estimator.n_features_in_:
+            return X
     X = check_structure(X, "X")
     with refusing_text("X"):
         X = validate_data(estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
