@@ -70,7 +70,7 @@ class RatingsRBM(TrainedModel):
         more, it makes 16 bins, and each rating counts as the mean of its bin.
     learning_rate : float or "auto", default="auto"
         The typical change of a weight in one step, at the schedule's peak. "auto" is about 0.005,
-        or for "cd" 0.0035 (0.01 with a `rank`), and higher in short fits.
+        or 0.01 for "cd" with a `rank`, and higher in short fits.
     batch_size : int or "auto", default="auto"
         Most rows in a minibatch. "auto" makes about 12 batches an epoch: more on large data,
         and down to 4 where items have very few ratings each.
@@ -446,7 +446,7 @@ class RatingsRBM(TrainedModel):
             self.n_iter, count_epochs(n_ratings) // (2 if self.algorithm == "cd" else 1)
         )
         n_steps = 200 if streaming else max(n_epochs * n_batches, 50)
-        rate = 0.0055 if self.algorithm != "cd" else 0.01 if self.rank else 0.0035
+        rate = 0.01 if self.algorithm == "cd" and self.rank else 0.0055
         rate *= math.sqrt(720 / n_steps)
         return n_batches, n_epochs, resolve(self.learning_rate, rate)
 

@@ -1,5 +1,6 @@
 """The restricted Boltzmann machine for binary data."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ from sklearn.utils import check_array
 
 from ._estimator.base import resolve
 from ._estimator.binary_model import BinaryModel
+from ._estimator.binary_training import WIDE_DATA
 from ._inference.posterior import log_evidence, posterior_means
 from ._inference.pseudo_likelihood import pseudo_log_likelihood
 from ._input.scaling import UnitRows, is_unit_range, to_input_scale
@@ -16,6 +18,7 @@ from ._networks.layered import SPARSE_ACTIVITY, LayeredNetwork
 from ._parallel.shards import checkpoint, split
 from ._random import keys_from_seed
 from ._training.binary import Prior
+from ._training.loop import Plan
 from ._training.rules import (
     ContrastiveDivergence,
     Rule,
@@ -24,7 +27,6 @@ from ._training.rules import (
 from ._typing import Array, Matrix, Seed
 
 _SWEEPS_WORTH_PREPARING = 200
-_GAP_SWEEPS = 10
 
 
 class BernoulliRBM2(BinaryModel[LayeredNetwork]):
@@ -41,7 +43,8 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         The typical change of a weight in one step at the schedule's peak: gradients are divided by
         their running RMS, and the rate warms up and then falls to zero. Batches below 100 rows
         scale it by ``sqrt(batch_size / 100)``. "auto" is 0.01, less in long fits, and up to 0.06
-        for networks of fewer than 250 units.
+        for networks of fewer than 250 units. Persistent chains with ``n_gibbs_steps=1`` on over
+        150 features start 1.5 times as high, and decay faster.
     batch_size : int or "auto", default="auto"
         Most rows in a minibatch; an epoch's batches are of equal size. "auto" is 100.
     n_iter : int or "auto", default="auto"
@@ -236,11 +239,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         features: Array = np.empty((X.shape[0], self._n_features_out), float_type(X))
 
         def encode(data: UnitRows, rows: slice) -> None:
-            visible, has_gaps = data.take_compact(rows)
-            if has_gaps:
-                features[rows] = posterior_means(network, visible)[:, network.odd]
-            else:
-                activate(network.odd_field(visible, out=features[rows]))
+            _infer_hidden(network, data, rows, features[rows])
 
         self._for_blocks(X, network, encode, compact=True)
         return features
@@ -304,7 +303,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         Parameters
         ----------
         v : {array-like, sparse matrix} of shape (n_samples, n_features) or (n_features,)
-            Where the chains start. NaN cells start at their mean-field values.
+            Where the chains start. NaN cells are summed out of the first step.
         n_steps : int, default=1
             Steps to take.
         random_state : int, Generator or RandomState, default=None
@@ -326,13 +325,18 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         samples: Array = np.empty(X.shape, bool)
 
         def run(data: UnitRows, rows: slice) -> None:
-            means, free = network.start(data.take(rows))
-            network.mean_field(means, free, _GAP_SWEEPS, 0.0)
-            states = binarise(means, keys[rows])
-            for steps in split(n_steps, _SWEEPS_WORTH_PREPARING):
-                checkpoint()
-                network.sweep(states, keys[rows], steps.stop - steps.start)
-            samples[rows] = states[:, network.even]
+            hidden = np.empty((rows.stop - rows.start, self._n_features_out), np.float32)
+            _infer_hidden(network, data, rows, hidden)
+            hidden = binarise(hidden, keys[rows])
+            if n_steps > 1:
+                states = np.hstack([np.zeros(samples[rows].shape, np.float32), hidden])
+                for steps in split(n_steps - 1, _SWEEPS_WORTH_PREPARING):
+                    checkpoint()
+                    network.sweep(states, keys[rows], steps.stop - steps.start)
+                hidden = states[:, network.odd]
+            chances = network.even_field(hidden)
+            activate(chances)
+            samples[rows] = binarise(chances, keys[rows])
 
         self._for_blocks(X, network, run)
         if is_unit_range(self.input_range_):
@@ -365,5 +369,23 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
             return ContrastiveDivergence(clamped_gibbs, resolve(self.n_gibbs_steps, 1))
         return self._persistent_rule(network, clamped_gibbs, n_sweeps=5)
 
+    def _plan(self, n_batches: int, n_epochs: int, step_size: float, streaming: bool) -> Plan:
+        plan = super()._plan(n_batches, n_epochs, step_size, streaming)
+        is_hasty = self.n_gibbs_steps == 1 and self.algorithm in ("auto", "pcd")
+        if streaming or not is_hasty or self.n_features_in_ <= WIDE_DATA:
+            return plan
+        # On wide data, single sweeps need a long calm ending to find and remove spurious modes.
+        boost = 1.5 if self.learning_rate == "auto" else 1
+        return replace(plan, learning_rate=boost * step_size, decay_power=3)
+
     def _prior(self, network: LayeredNetwork, n_rows: int) -> Prior:
         return Prior(l2=self._weight_decay(network, n_rows), sparsity=self.sparsity)
+
+
+def _infer_hidden(network: LayeredNetwork, data: UnitRows, rows: slice, out: Array) -> None:
+    """Write the hidden units' posterior means to `out`."""
+    visible, has_gaps = data.take_compact(rows)
+    if has_gaps:
+        out[:] = posterior_means(network, visible)[:, network.odd]
+    else:
+        activate(network.odd_field(visible, out))

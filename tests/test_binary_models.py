@@ -197,3 +197,13 @@ def test_fit_needs_no_more_than_an_index_for_each_extra_row(model, rng, is_spars
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 16 * 40_000
+
+
+def test_a_single_column_with_a_gap_scores_each_row_alone(model):
+    column = coin_flips(40, 1)
+    model.fit(column)
+    column[5] = np.nan
+    alone = [model.score_samples(row[None])[0] for row in column]
+    assert_allclose(model.score_samples(column), alone, atol=1e-9)
+    assert_allclose(alone[5], 0, atol=1e-9)
+    assert model.partial_fit(column).n_iter_ == 4

@@ -1,6 +1,7 @@
 """The RBM's compiled steps, against the general learner whose gradients the oracle checks."""
 
 import threading
+import tracemalloc
 from unittest.mock import patch
 
 import numpy as np
@@ -100,3 +101,20 @@ def test_a_thread_that_fails_stops_the_others(monkeypatch):
     monkeypatch.setattr(restricted, "take_steps", fail_after_claiming)
     with pytest.raises(MemoryError):
         BernoulliRBM2(70, n_iter=3, batch_size=10, n_jobs=2).fit(grey_rows(40, 300))
+
+
+def test_many_chains_for_few_rows_need_little_memory():
+    model = BernoulliRBM2(2, n_iter=1, batch_size=1, n_chains=1000, n_gibbs_steps=1)
+    model.fit(grey_rows(2, 3))
+    tracemalloc.start()
+    model.fit(grey_rows(4000, 3))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8e6  # all of the steps' keys would take 32 MB
+
+
+def test_numpy_integers_do_not_overflow():
+    X, options = grey_rows(200, 200), {"n_iter": 1, "n_gibbs_steps": 3, "batch_size": 100}
+    narrow = {name: np.int8(value) for name, value in options.items()}
+    first, second = (BernoulliRBM2(64, random_state=0, **o).fit(X) for o in (options, narrow))
+    assert_array_equal(first.components_, second.components_)

@@ -120,3 +120,12 @@ def test_classifying_by_completing_labels(digits, binary_digits, algorithm):
     model.fit(np.c_[train, np.eye(10)[labels[0]]])
     asked = np.c_[with_gaps(test, 0.2), np.full((len(test), 10), np.nan)]
     assert np.mean(model.complete(asked)[:, 64:].argmax(axis=1) == labels[1]) > 0.8
+
+
+def test_pretraining_a_single_layer(binary_digits):
+    train, test = binary_digits
+    models = (
+        DeepBoltzmannMachine((8,), pretrain=p, n_iter=4, random_state=0) for p in (False, True)
+    )
+    plain, pretrained = (model.fit(train).score(test) for model in models)
+    assert plain != pretrained > plain - 0.5

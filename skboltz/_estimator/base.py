@@ -22,7 +22,8 @@ Value = TypeVar("Value")
 
 def resolve(setting: Any, automatic: Value) -> Value:
     """`setting`, or `automatic` if it is "auto"."""
-    return automatic if isinstance(setting, str) else setting
+    # NumPy's integers would overflow in counts of work.
+    return automatic if isinstance(setting, str) else np.asarray(setting).item()
 
 
 class Estimator(BaseEstimator):

@@ -31,6 +31,7 @@ _MOST_EPOCHS = 1000
 # A handful of rows is a list of patterns to store, not a sample to generalise from.
 _FEWEST_ROWS_FOR_PRIOR = 200
 _RATE = 0.01
+WIDE_DATA = 150  # columns
 _N_ANCHORS, _ANCHOR_SWEEPS = 32, 25
 _ROWS_FOR_MEANS = 5000
 
@@ -230,7 +231,7 @@ class BinaryTraining(TrainedModel, Generic[Net]):
     def _persistent_rule(self, network: Network, clamped: ClampedPhase, n_sweeps: int) -> Rule:
         """Plain or tempered persistent chains; `n_sweeps` is the default for plain ones."""
         # Narrower data mixes by itself, and ten temperatures cannot melt wider data.
-        pays = 20 < network.n_visible <= 150 and self.n_iter == self.n_gibbs_steps == "auto"
+        pays = 20 < network.n_visible <= WIDE_DATA and self.n_iter == self.n_gibbs_steps == "auto"
         if self.algorithm == "pt" or (self.algorithm == "auto" and pays):
             ladders = self._persistent_chains(network, self._n_chains(50), self.n_temperatures)
             return ParallelTempering(
@@ -276,7 +277,7 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         states = (rng.random((len(density), n_units)) < density).astype(np.float32)
         network.sweep(states, chain_keys(rng, len(states)), 4 * _ANCHOR_SWEEPS)
         network.means = (states.sum(axis=0) + 0.5) / (len(states) + 1)
-        with Team(self.n_jobs) as team:
+        with Team(1) as team:
             self._drop_anchors(network, states, team)
         exact.means = network.means
         exact.detach()
@@ -285,6 +286,7 @@ class BinaryTraining(TrainedModel, Generic[Net]):
     def _drop_anchors(self, network: Network, seeds: Array, team: Team) -> None:
         """Keep model samples from the neighbourhood of `seeds`, for reverse AIS to start from."""
         rng = stream(self._training["seed"], Purpose.START, 2, len(self.history_))
+        network.mirror = None  # early stopping may have put earlier weights back
         network.prepare_sampling()
         keys, shards = chain_keys(rng, len(seeds)), split(len(seeds), 16, network.weights.size)
         team.map(lambda rows: network.sweep(seeds[rows], keys[rows], _ANCHOR_SWEEPS), shards)

@@ -41,7 +41,7 @@ class Annealer:
             self._weights[np.arange(n_units).repeat(np.diff(indptr)), indices] = values
             self._biases = np.pad(self._biases, (0, -n_units % N_LANES))
             row_starts = np.arange(n_units + 1) * len(self._biases)
-            self._chain_rows: tuple[Any, ...] = (row_starts, None, self._weights.ravel())
+            self._chain_rows: tuple[Array, Any, Array] = (row_starts, None, self._weights.ravel())
         else:
             self._weights = sparse.csr_array((values, indices, indptr), (n_units, n_units))
             self._chain_rows = self._sparse_rows

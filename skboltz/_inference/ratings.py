@@ -55,16 +55,18 @@ def predict_all(network: RatingsNetwork, codes: Array, readout: Array, team: Tea
     n_items, basis = network.n_items, network.basis
     slots = network.weights.reshape(n_items, network.n_slots, -1)[:, : basis.shape[1]]
     out = np.empty((len(codes), n_items, *readout.shape[1:]), readout.dtype)
+    n_few = max(_CELLS_PER_BLOCK // (2 * n_items * len(readout)), 1)
+    items = np.tile(np.arange(n_items, dtype=np.uint32), min(n_few, len(codes)))
 
     def predict(rows: slice) -> None:
         products = codes[rows] @ slots.transpose(1, 2, 0)
-        items = np.tile(np.arange(n_items, dtype=np.uint32), products.shape[1])
-        chances = level_chances(
-            products.reshape(-1, len(items)), basis, network.level_biases, items
-        )
-        out[rows] = (chances.T @ readout).reshape(out[rows].shape)
+        # The product needs many rows to be fast, and the softmax few, to stay in the cache.
+        for few in split(products.shape[1], n_few):
+            cells = np.ascontiguousarray(products[:, few]).reshape(len(products), -1)
+            chances = level_chances(cells, basis, network.level_biases, items[: cells.shape[1]])
+            out[rows][few] = (readout.T @ chances).T.reshape(out[rows][few].shape)
 
-    team.map(predict, split(len(codes), 4 * _CELLS_PER_BLOCK // (n_items * len(readout))))
+    team.map(predict, split(len(codes), 8 * _CELLS_PER_BLOCK // (n_items * basis.shape[1])))
     return out
 
 

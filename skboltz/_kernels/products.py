@@ -108,6 +108,7 @@ def sum_rows(
     indptr: Array, indices: Array, values: Array, weights: Array, bias: Array, out: Array
 ) -> None:
     """`out = CSR matrix @ weights + bias`. `bias` has one row or all, and may be `out`."""
+    assert weights.flags.c_contiguous
     width, tile = bias.shape[1], TILE_BYTES // weights.itemsize
     # One panel of columns at a time, so that its weights stay in the cache for all rows.
     panel = tile * max(_PANEL_BYTES // (TILE_BYTES * len(weights)), 1)

@@ -32,9 +32,12 @@ class Workspace(NamedTuple):
     n_chains: int  # 0 under contrastive divergence, where free rows restart from the clamped ones
     n_sweeps: int
     mirrors: Array  # (n_parts, n_hidden, padded width of a part)
-    visible: Array  # (n_parts, cells): each part's states, their last changes and their fields
+    visible: Array  # (n_parts, cells): each part's states, flattened
+    visible_changes: Array  # the same for the free rows' last changes
+    visible_fields: Array  # and for their fields
     upward: Array  # (n_parts, n_rows, n_hidden): each part's term of the hidden units' fields
-    hidden: Array  # (2, n_free, n_hidden): the states and their last changes
+    hidden: Array  # (n_free, n_hidden)
+    hidden_changes: Array
     savings: Array  # (n_shards, n_parts): what `redraw` reported for the hidden units
     hidden_means: Array  # (n_rows, padded n_hidden)
     shares: Array  # (n_parts, n_rows): each row's factor in the gradient
@@ -57,8 +60,8 @@ class Chunk(NamedTuple):
 @kernel
 def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts: Array) -> None:
     """Run the tickets of these parts, for as long as `claim` finds any."""
-    blocks, hidden, means = space.blocks, space.hidden, space.hidden_means
-    (n_parts, most_rows, n_hidden), n_tasks = space.upward.shape, len(space.tasks)
+    blocks, means = space.blocks, space.hidden_means
+    (n_parts, _, n_hidden), n_tasks = space.upward.shape, len(space.tasks)
     pull, activity, hidden_biases = space.averages[0], space.averages[1], net.biases[-n_hidden:]
     while True:
         part, ticket = claim(board, parts, space.stage_starts, n_tasks * len(chunk.settings))
@@ -66,7 +69,7 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
             return
         step, task = ticket // n_tasks, space.tasks[ticket % n_tasks]
         first, last, shard, sweep = blocks[part, 0], blocks[part, -1], task.shard, task.sweep
-        own = space.visible[part, : 3 * most_rows * (last - first)].reshape(3, most_rows, -1)
+        visible = _as_matrix(space.visible[part], last - first)
         n_clamped = chunk.bounds[step + 1] - chunk.bounds[step]
         n_free = space.n_chains or n_clamped
         start, stop = _piece(ZERO, n_free if sweep else n_clamped, shard, len(space.savings))
@@ -77,13 +80,16 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
         keys = keys_after(keys, max(task.n_draws, 0))
 
         if task.kind == VISIBLE:
-            source, earlier, upward = own[0, rows], space.zeros, space.upward[part, rows]
+            source, earlier, upward = visible[rows], space.zeros, space.upward[part, rows]
             if sweep:
                 # As in `block_gibbs`, a few flips are added to the last field.
-                changes, field, biases = own[1, rows], own[2, rows], net.biases[first:last]
-                few_flips = sweep > 1 and _total(space.savings[shard]) > 0
-                origin = field if few_flips else biases[None]
-                product(hidden[int(few_flips), rows], space.mirrors[part], origin, field)
+                changes = _as_matrix(space.visible_changes[part], last - first)[rows]
+                field = _as_matrix(space.visible_fields[part], last - first)[rows]
+                biases = net.biases[first:last]
+                above, origin = space.hidden, biases[None]
+                if sweep > 1 and _total(space.savings[shard]) > 0:
+                    above, origin = space.hidden_changes, field
+                product(above[rows], space.mirrors[part], origin, field)
                 saved = redraw(field, biases, space.betas, keys, first, None, source, changes)
                 if saved > 0 and sweep > 1:
                     source, earlier = changes, upward
@@ -92,9 +98,10 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
                 clamp_columns(given, keys, first, not net.sparsity, source)
             product(source, net.weights[first:last], earlier, upward)
         elif task.kind == HIDDEN:
-            field, states, changes = means[rows], hidden[0, start:stop], hidden[1, start:stop]
+            field = means[rows]
             _add_up(hidden_biases, space.upward, rows.start, field)
             if sweep or not space.n_chains:
+                states, changes = space.hidden[start:stop], space.hidden_changes[start:stop]
                 space.savings[shard, part] = redraw(
                     field, hidden_biases, space.betas, keys, ZERO, None, states, changes
                 )
@@ -104,7 +111,7 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
             shares = space.shares[part, : n_free + n_clamped]
             for row in range(len(shares)):
                 shares[row] = -1 / n_free if row < n_free else 1 / n_clamped
-            _average(own[0], ZERO, shares, pull[first:last], activity[first:last])
+            _average(visible, ZERO, shares, pull[first:last], activity[first:last])
             low, high = _piece(net.n_visible, len(pull), part, n_parts)
             _average(means, low - net.n_visible, shares, pull[low:high], activity[low:high])
         elif task.kind == WEIGHTS:
@@ -112,7 +119,7 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
             step_weights(
                 net,
                 space.mirrors[part],
-                own[0, :used],
+                visible[:used],
                 means[:used],
                 space.shares[part],
                 pull,
@@ -120,9 +127,15 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
                 chunk.settings[step],
                 space.column_shifts[shard * n_parts + part],
             )
-        elif part == 0:
+        elif task.kind == BIASES and part == 0:
             step_biases(net, pull, activity, space.column_shifts, chunk.settings[step])
         finish(board)
+
+
+@helper
+def _as_matrix(cells: Array, width: int) -> Array:
+    n_rows = len(cells) // width
+    return cells[: n_rows * width].reshape(n_rows, width)
 
 
 @helper

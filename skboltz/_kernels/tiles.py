@@ -47,6 +47,11 @@ class _Operand:
         self._builder.store(lanes, self._lanes(row, column, lanes.type.count), align=1)
 
 
+def _are_alike(*kinds: Any) -> bool:
+    """Whether these array types have one dtype, and the contiguous rows that lanes need."""
+    return all((kind.dtype, kind.layout) == (kinds[0].dtype, "C") for kind in kinds)
+
+
 def _unpack(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any]:
     """An intrinsic's arrays, and the positions in its last argument."""
     pairs = zip(signature.args[:-1], arguments, strict=False)
@@ -106,9 +111,8 @@ def sum_tile(
             builder.store(builder.select(is_kept, old, builder.load(total)), total)
         out.store(out_row, column, builder.load(total))
 
-    if out.dtype == start.dtype == matrix.dtype == scales.dtype:
-        return signature, generate
-    return None
+    is_valid = _are_alike(out, start) and out.dtype == matrix.dtype == scales.dtype
+    return (signature, generate) if is_valid else None
 
 
 @intrinsic
@@ -129,7 +133,7 @@ def dot_lanes(typing_context: Any, left: Any, right: Any, positions: Any) -> Any
             lanes = builder.fadd(lanes, _shuffle(builder, lanes, lanes, partners))
         return builder.extract_element(lanes, zero)
 
-    return (signature, generate) if left.dtype == right.dtype else None
+    return (signature, generate) if _are_alike(left, right) else None
 
 
 @intrinsic
@@ -149,7 +153,7 @@ def transpose_square(typing_context: Any, source: Any, out: Any, positions: Any)
         for k, row in enumerate(rows):
             out.store(builder.add(out_top, out_top.type(k)), out_left, row)
 
-    return (signature, generate) if source.dtype == out.dtype else None
+    return (signature, generate) if _are_alike(source, out) else None
 
 
 @intrinsic
@@ -163,7 +167,8 @@ def nonzero_bits(typing_context: Any, matrix: Any, positions: Any) -> Any:
             builder.fcmp_unordered("!=", lanes, lanes.type(None)), ir.IntType(64)
         )
 
-    return types.uint64(matrix, types.UniTuple(types.intp, 2)), generate
+    signature = types.uint64(matrix, types.UniTuple(types.intp, 2))
+    return (signature, generate) if _are_alike(matrix) else None
 
 
 @intrinsic

@@ -65,7 +65,9 @@ class Network(ABC):
         free, n_given = np.ones(states.shape, bool), known.shape[1]
         states[:, :n_given] = known
         states[:, n_given:] = self.means[n_given:]
-        if np.isnan(known, out=free[:, :n_given]).any():
+        # Not isnan's `out`: NumPy 2.4 writes wrongly to a single strided column.
+        gaps = free[:, :n_given] = np.isnan(known)
+        if gaps.any():
             states = np.where(free, self.means, states)
         return states, free
 
@@ -74,7 +76,7 @@ class Network(ABC):
         return logit(self.means.clip(1e-4, 1 - 1e-4))
 
     def detach(self) -> None:
-        """Take a private copy of the weights: faster to use, and safe to train."""
+        """Move to a private, padded copy of the weights, once: it is faster, and safe to train."""
         if self.padded is not self.weights:
             return
         self.padded = padded_copy(self.weights)

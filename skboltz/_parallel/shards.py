@@ -150,16 +150,17 @@ class Team:
         if self._n_helpers:
             parallel = Parallel(n_threads, backend="threading", return_as="generator", batch_size=1)
             helpers = parallel(delayed(self._help)(seat) for seat in range(1, n_threads))
-            self._cleanup.callback(self._dismiss, parallel, helpers)
+            # These run last to first, and each does even if Ctrl-C lands in another.
+            self._cleanup.callback(list, helpers)
+            self._cleanup.callback(self._await_helpers, parallel)
             for _ in range(self._n_helpers):
                 self._cleanup.callback(self._jobs.put, None)
 
-    def _dismiss(self, parallel: Parallel, helpers: Iterator[None]) -> None:
+    def _await_helpers(self, parallel: Parallel) -> None:
         # joblib sleeps for 10 ms unless its tasks have already finished when it first looks.
         for _ in range(20):
             if parallel.n_completed_tasks < (self._n_helpers or 0):
                 sleep(1e-5)
-        list(helpers)
 
     def _thread_count(self) -> int:
         n_jobs = get_active_backend()[1] if self._n_jobs is None else self._n_jobs

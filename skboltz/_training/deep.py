@@ -174,8 +174,8 @@ def pretrain_layers(
         rbm = LayeredNetwork.random([deep.means[below], deep.means[above]], rng)
         rbm.biases /= np.repeat(rule.gains[::-1], rbm.weights.shape)
         rbm.detach()
-        learner = replace(
-            joint, network=rbm, data=data, rule=rule, optimizer=Optimizer({}), probes={}
+        learner = BinaryLearner(
+            rbm, data, rule, Optimizer({}), joint.prior, joint.centred, {}, joint.team
         )
         train(learner, rows, plan, [], as_seed(rng), label)
 

@@ -69,6 +69,7 @@ class Plan:
     learning_rate: float
     shuffle: bool = True
     streaming: bool = False
+    decay_power: int = 1
     patience: int = 0  # epochs without a better validation loss before stopping; 0 never stops
 
     def epoch(self, epoch: int, rows: Array, optimizer: Optimizer) -> Steps:
@@ -80,11 +81,12 @@ class Plan:
         return Steps(rows, bounds, progress, optimizer.schedule(rates))
 
     def _rates(self, progress: Array, n_steps_taken: Array) -> Array:
-        """Warm up, then decay: linearly to zero, or slowly for ever on a stream."""
+        """Warm up, then decay: as a power of the time left, or slowly for ever on a stream."""
         if self.streaming:
             warm_up, decay = 10.0, 1 / np.sqrt(1 + n_steps_taken / _STREAM_PATIENCE)
         else:
-            warm_up, decay = min(_WARM_UP_STEPS, self.n_epochs * self.n_batches / 20), 1 - progress
+            warm_up = min(_WARM_UP_STEPS, self.n_epochs * self.n_batches / 20)
+            decay = (1 - progress) ** self.decay_power
         return self.learning_rate * np.minimum(1, (n_steps_taken + 1) / warm_up) * decay
 
 

@@ -20,8 +20,9 @@ from .rules import ContrastiveDivergence, PersistentChains, Rule
 
 # Work is counted in the multiply-adds of dense products.
 
-_SMALLEST_SHARED_STEP = 4e6
-_WORK_PER_CHUNK = 2e10  # between two chances to interrupt
+_WORK_PER_UNIT = 50  # drawing it, and finding it among the states
+_SMALLEST_SHARED_STEP = 8e6
+_WORK_PER_CHUNK = 1e10  # between two chances to interrupt
 _CELLS_PER_CHUNK, _CELLS_PER_FETCH = 2**20, 2**17
 _ROWS_PER_SHARD = 128
 
@@ -40,10 +41,12 @@ class RestrictedLearner(BinaryLearner):
     def run(self, steps: Steps, rng: np.random.Generator) -> None:
         network, n_steps = self.network, len(steps.settings)
         n_rows, n_chains = -(-len(steps.rows) // n_steps), len(getattr(self.rule, "chains", ()))
-        work = network.weights.size * (n_rows + (n_chains or n_rows) * self.rule.n_sweeps + 20)
+        n_passes = n_rows + (n_chains or n_rows) * self.rule.n_sweeps
+        work = (network.weights.size + _WORK_PER_UNIT * network.n_units) * (n_passes + 20)
         if is_shared := work > _SMALLEST_SHARED_STEP:
-            self.team.expect(2e-11 * work * n_steps)
-        size = min(_CELLS_PER_CHUNK // (n_rows * network.n_visible), int(_WORK_PER_CHUNK / work))
+            self.team.expect(1e-11 * work * n_steps)
+        n_cells = n_rows * (network.n_visible + 4) + 2 * n_chains  # a key takes two
+        size = min(_CELLS_PER_CHUNK // n_cells, int(_WORK_PER_CHUNK / work))
         for part in split(n_steps, size):
             if (chunk := self._fetch(steps.part(part), n_chains, rng)) is None:
                 super().run(steps.part(slice(part.start, n_steps)), rng)
@@ -91,13 +94,13 @@ class RestrictedLearner(BinaryLearner):
         self.optimizer.begin_steps(chunk.settings)
         self.team.gather(work, n_parts * (1 + space.tasks["shard"].max()) if is_shared else 1)
         if n_chains := space.n_chains:
-            self.rule.chains[:, self.network.n_visible :] = space.hidden[0]
+            self.rule.chains[:, self.network.n_visible :] = space.hidden
             for cells, (first, *_, last) in zip(space.visible, space.blocks.tolist(), strict=True):
                 states = cells[: n_chains * (last - first)].reshape(n_chains, -1)
                 self.rule.chains[:, first:last] = states
 
     def _workspace(self, n_rows: int, n_chains: int, is_shared: bool) -> Workspace:
-        network, n_free, n_sweeps = self.network, n_chains or n_rows, int(self.rule.n_sweeps)
+        network, n_free, n_sweeps = self.network, n_chains or n_rows, self.rule.n_sweeps
         n_visible, n_hidden = network.weights.shape
         # Each part costs a hidden field per row and sweep, so it needs enough visible units.
         n_parts = 1
@@ -111,18 +114,21 @@ class RestrictedLearner(BinaryLearner):
         mirrors = padded_zeros(n_parts * n_hidden, width).reshape(n_parts, n_hidden, -1)
         for mirror, (first, *_, last) in zip(mirrors, blocks, strict=True):
             transpose(network.padded[first:last], 0, n_hidden, mirror, 0)
-        hidden = np.zeros((2, n_free, n_hidden), np.float32)
+        hidden = np.zeros((n_free, n_hidden), np.float32)
         if n_chains:
-            hidden[0] = self.rule.chains[:, n_visible:]
+            hidden[:] = self.rule.chains[:, n_visible:]
         return Workspace(
             *_list_tasks(n_sweeps, n_shards, n_blocks, restarts=not n_chains),
             blocks,
             n_chains,
             n_sweeps,
             mirrors,
-            visible=aligned_zeros(n_parts, 3 * (n_free + n_rows) * width),
+            visible=aligned_zeros(n_parts, (n_free + n_rows) * width),
+            visible_changes=aligned_zeros(n_parts, n_free * width),
+            visible_fields=aligned_zeros(n_parts, n_free * width),
             upward=np.empty((n_parts, n_free + n_rows, n_hidden), np.float32),
             hidden=hidden,
+            hidden_changes=np.empty_like(hidden),
             savings=np.zeros((n_shards, n_parts), np.int64),
             hidden_means=padded_zeros(n_free + n_rows, n_hidden),
             shares=np.empty((n_parts, n_free + n_rows), np.float32),
@@ -135,6 +141,7 @@ class RestrictedLearner(BinaryLearner):
 
 def fastest_learner(network: Network, rule: Rule) -> type[BinaryLearner]:
     """The compiled learner where it applies, and otherwise the general one."""
+    # It ignores the rule's clamped phase: without gaps, all agree on an RBM's exact posterior.
     is_restricted = isinstance(network, LayeredNetwork) and len(network.layers) == 2
     is_plain = type(rule) in (PersistentChains, ContrastiveDivergence)
     return RestrictedLearner if is_restricted and is_plain else BinaryLearner
