@@ -75,7 +75,7 @@ def _break_even(n_rows: int, weights: Array) -> int:
 
 @kernel
 def compress(states: Array, limit: int) -> tuple[Array, Array, Array]:
-    """The CSR arrays of C-ordered `states`; `indptr` is cut short once nonzeros exceed `limit`."""
+    """The CSR arrays of C-ordered `states`; `indptr` is cut short if nonzeros head past `limit`."""
     n_rows, n_columns = states.shape
     indptr = np.empty(n_rows + 1, np.int64)
     indices = np.empty(max(limit, 0) + n_columns, np.uint32)
@@ -83,7 +83,8 @@ def compress(states: Array, limit: int) -> tuple[Array, Array, Array]:
     count, one = np.uint64(0), np.uint64(1)
     for row in range(n_rows + 1):
         indptr[row] = count
-        if np.int64(count) > limit:
+        # Dense states are given up after a few rows.
+        if np.int64(count) > min(limit, (row + 8) * limit // max(n_rows, 1) * 5 // 4):
             return indptr[:row], indices, values
         if row == n_rows:
             break

@@ -5,12 +5,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._kernels.layout import aligned_zeros, padded_copy, padded_zeros
+from .._kernels.layout import aligned_zeros, padded_zeros
 from .._kernels.products import sum_rows
 from .._kernels.ratings import deal, level_chances, slot_products, spread
 from .._kernels.units import activate
 from .._random import scatter
 from .._typing import Array
+
+# Beyond the cache, spare columns gain nothing, and removing them would take a second copy.
+_MOST_PADDED_WEIGHTS = 2**23
 
 
 class Ratings(NamedTuple):
@@ -108,7 +111,7 @@ class RatingsNetwork:
         rng: np.random.Generator,
     ) -> Self:
         """A float32 network with small random weights."""
-        weights = padded_zeros(level_biases.shape[1] * inputs.shape[1], rank or n_hidden)
+        weights = _blank_weights(level_biases.shape[1] * inputs.shape[1], rank or n_hidden)
         # Damped inputs are small even for long rows, so their weights can start larger.
         scatter(weights, 0.05 if damping else 0.01, rng)
         projection = None
@@ -122,10 +125,14 @@ class RatingsNetwork:
         """A float32 copy to train."""
         others = vars(self).keys() - {"weights", "damping"}
         arrays = {k: np.array(v, np.float32) for k in others if (v := vars(self)[k]) is not None}
-        return replace(self, weights=padded_copy(self.weights), **arrays)  # type: ignore[arg-type]
+        arrays["weights"] = _blank_weights(len(self.weights), self.width)
+        arrays["weights"][:, : self.width] = self.weights
+        return replace(self, **arrays)  # type: ignore[arg-type]
 
     def trimmed(self) -> Self:
         """The network to keep: its weights have no spare columns."""
+        if self.weights.shape[1] == self.width:
+            return self
         weights = aligned_zeros(len(self.weights), self.width)
         weights[:] = self.weights[:, : self.width]
         return replace(self, weights=weights)
@@ -198,3 +205,7 @@ class RatingsNetwork:
         basis = self.basis
         products = slot_products(indptr, items, codes, self.weights, self.n_slots, basis.shape[1])
         return level_chances(products, basis, self.level_biases, items)
+
+
+def _blank_weights(n_rows: int, width: int) -> Array:
+    return (padded_zeros if n_rows * width <= _MOST_PADDED_WEIGHTS else aligned_zeros)(n_rows, width)
