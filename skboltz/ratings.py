@@ -33,6 +33,9 @@ from ._typing import Array, Matrix, Seed
 _MAX_DENSE_CELLS = 2**30
 _INPUT_SHARE = 0.3
 _DAMPING = 0.75
+# The dot product of two items' weights before any data. It lets a user's other ratings, high or
+# low, inform the prediction for an item that hardly anyone has rated.
+_USUAL_AGREEMENT = 0.06
 _LEVEL_BIAS_PRIOR = 15.0
 
 
@@ -81,7 +84,7 @@ class RatingsRBM(TrainedModel):
         For "cd": k rises from 1 to this over the fit. "auto" is 3.
     alpha : float or "auto", default="auto"
         Precision of a Gaussian prior on the weights. "auto" is 30 for ordinal and 20 for softmax
-        weights.
+        weights. Under multi-prediction it is centred on small weights that all items share.
     dropout : float, default=0.3
         For "multi_prediction": the share of hidden units left out of each training pass.
     shuffle : bool, default=True
@@ -428,7 +431,15 @@ class RatingsRBM(TrainedModel):
         priors = {name: precision * batch_share for name, precision in precisions.items()}
         rule = self._rule()
         learner = RatingsLearner(
-            network, ratings, rule, state, priors, usual_biases, team, validate
+            network,
+            ratings,
+            rule,
+            state,
+            priors,
+            state["usual_weights"],
+            usual_biases,
+            team,
+            validate,
         )
         return learner, rows, plan
 
@@ -466,10 +477,8 @@ class RatingsRBM(TrainedModel):
 
     def _initial_network(self, frequencies: Array, ratings_per_row: float) -> RatingsNetwork:
         n_levels = len(self.levels_)
-        if self.visible == "ordinal":
-            basis = matrix.standard_scores(self.levels_, frequencies)[:, None]
-        else:
-            basis = np.eye(n_levels)
+        scores = matrix.standard_scores(self.levels_, frequencies)
+        basis = scores[:, None] if self.visible == "ordinal" else np.eye(n_levels)
         inputs = np.vstack([basis, np.zeros(basis.shape[1])])
         if self.conditional:
             # That an item is rated says little where nearly all are.
@@ -480,7 +489,14 @@ class RatingsRBM(TrainedModel):
         damping = 0.0 if self.algorithm == "cd" else _DAMPING
         self._training["damping"] = damping
         rng = stream(self._training["seed"], Purpose.START)
-        return RatingsNetwork.random(inputs, biases, self.n_components, self.rank, damping, rng)
+        network = RatingsNetwork.random(inputs, biases, self.n_components, self.rank, damping, rng)
+
+        usual = self._training["usual_weights"] = np.zeros(network.n_slots, np.float32)
+        if damping:
+            usual[: basis.shape[1]] = 1 if self.visible == "ordinal" else scores
+            usual *= math.sqrt(_USUAL_AGREEMENT / network.width)
+            network.weights.reshape(network.n_items, network.n_slots, -1)[:] += usual[:, None]
+        return network
 
     def _rule(self) -> RatingsRule:
         values = (self.levels_ - self.levels_.mean()).astype(np.float32)

@@ -82,16 +82,19 @@ def test_rows_that_are_seldom_stepped_find_the_same_penalised_optimum(rng):
     """Row k is pulled to its target every k + 1 steps, and decays in all of them."""
     optimizer, periods = Optimizer({}, memory=0.99), np.arange(1, 9)
     values, targets = np.zeros((8, 37), np.float32), rng.normal(size=(8, 37)).astype(np.float32)
+    usual = np.float32([0, 0.7])
     for step, rate in enumerate(np.linspace(0.03, 0, 2000), 1):
         optimizer.begin_steps(optimizer.schedule([rate]))
         rows, before = np.flatnonzero(step % periods == 0), values.copy()
-        optimizer.ascend_rows(values, rows, (targets - values)[rows], l2=0.5)
+        optimizer.ascend_rows(values, rows, (targets - values)[rows], 0.5, usual)
         assert_array_equal(np.delete(values, rows, axis=0), np.delete(before, rows, axis=0))
-    assert_allclose(values, targets / (1 + 0.5 * periods[:, None]), atol=2e-3)
+    decay = 0.5 * periods[:, None]
+    optimum = (targets + decay * np.tile(usual, 4)[:, None]) / (1 + decay)
+    assert_allclose(values, optimum, atol=2e-3)
 
 
 def test_a_long_wait_does_not_decay_a_row_past_zero():
     optimizer, values = Optimizer({"n_steps": 10**6}), np.full((1, 4), 1e-3, np.float32)
     optimizer.begin_steps(optimizer.schedule([0.1]))
-    optimizer.ascend_rows(values, np.array([0]), np.zeros_like(values), l2=1.0)
+    optimizer.ascend_rows(values, np.array([0]), np.zeros_like(values), 1.0, np.float32([0]))
     assert 0 <= values.min() <= values.max() < 1e-5

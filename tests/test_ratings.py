@@ -205,8 +205,10 @@ def test_the_last_of_repeated_pairs_counts(triples):
     assert list(zip(pairs, ratings.levels, strict=True)) == expected
 
 
-def test_an_item_that_nobody_rated_has_no_weights():
-    X = np.random.default_rng(0).integers(6, size=(60, 8))
-    X[:, 3] = 0
-    weights = RatingsRBM(4, n_iter=2, random_state=0).fit(X).components_
-    assert weights.any(axis=(1, 2)).tolist() == [item != 3 for item in range(8)]
+def test_items_that_nobody_rated_follow_the_user_s_other_ratings():
+    X = np.random.default_rng(0).integers(6, size=(60, 30))
+    X[:, :2] = 0
+    model = RatingsRBM(16, n_iter=2, random_state=0).fit(X)
+    assert_array_equal(*model.components_[:2])
+    harsh, generous = model.predict_ratings(np.outer([1, 5], np.arange(30) >= 2))[:, 0]
+    assert harsh + 0.5 < generous

@@ -18,7 +18,8 @@ def migrate(state: dict[str, Any], saved_format: int) -> dict[str, Any]:
 def _without_momentum(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 stacked running means under the mean squares.
 
-    For ratings, it also had them for each weight rather than each row, in blocks of rows.
+    For ratings, it also had them for each weight rather than each row, in blocks of rows, and it
+    drew all weights towards zero.
     """
     training = dict(state["_training"])
     squares = training["moments"] = {name: pair[0] for name, pair in training["moments"].items()}
@@ -27,4 +28,6 @@ def _without_momentum(state: dict[str, Any]) -> dict[str, Any]:
         each = np.concatenate([squares.pop(f"weights{start}") for start in starts])
         by_row = each.reshape(-1, state["components_"].shape[-1]).mean(axis=1, dtype=float)
         training["row_records"] = np.c_[by_row, np.full(len(by_row), training["n_steps"])]
+    if "basis_" in state:
+        training["usual_weights"] = np.zeros(state["basis_"].shape[1], np.float32)
     return training

@@ -60,6 +60,7 @@ def ascend_rows(
     values: Array,
     rows: Array,
     gradient: Array,
+    usual: Array,
     records: Array,
     step: int,
     memory: float,
@@ -69,15 +70,16 @@ def ascend_rows(
     """Step some rows up their gradient over its running RMS, of which each row keeps one.
 
     `records` holds that mean square and the row's last step. A row that has had no gradient since
-    then catches up on its weight decay now. `gradient` is overwritten.
+    then catches up on its decay now, which is towards the values in `usual`, taken in turn.
+    `gradient` is overwritten.
     """
     rate, square_weight, width = settings[0], settings[1], gradient.shape[1]
     for k in range(len(rows)):
         row = np.uint64(rows[k])
         age = step - records[row, 1]
-        decay = np.float32(l2 * age)
+        decay, centre = np.float32(l2 * age), usual[rows[k] % len(usual)]
         for j in range(width):
-            gradient[k, j] -= decay * values[row, j]
+            gradient[k, j] -= decay * (values[row, j] - centre)
         power = row_dot(gradient, k, gradient, k) / width + _SMALLEST_SQUARE
         earlier = records[row, 0] * (1 - square_weight) * memory ** int(age - 1)
         records[row, 0], records[row, 1] = earlier + square_weight * power, step

@@ -208,4 +208,6 @@ class RatingsNetwork:
 
 
 def _blank_weights(n_rows: int, width: int) -> Array:
-    return (padded_zeros if n_rows * width <= _MOST_PADDED_WEIGHTS else aligned_zeros)(n_rows, width)
+    return (padded_zeros if n_rows * width <= _MOST_PADDED_WEIGHTS else aligned_zeros)(
+        n_rows, width
+    )

@@ -98,7 +98,8 @@ def fit_choices(
     rule = ChoicePrediction(appeal, inclusion, _INPUT_SHARE, _DROPOUT)
     n_batches = count_batches(len(ratings.items), len(rows), n_items)
     priors = {name: precision / n_batches for name, precision in _PRIORS.items()}
-    learner = RatingsLearner(network, ratings, rule, {}, priors, biases.astype(np.float32), team)
+    usual = np.zeros(network.n_slots, np.float32), biases.astype(np.float32)
+    learner = RatingsLearner(network, ratings, rule, {}, priors, *usual, team)
     train(
         learner,
         rows,

@@ -55,7 +55,9 @@ class Optimizer:
             self._state["row_records"] = np.zeros((n_rows, 2))
         return self._state["row_records"]
 
-    def ascend_rows(self, values: Array, rows: Array, gradient: Array, l2: float) -> None:
-        """Step some rows of a tall matrix. The others cost nothing."""
-        records = self.row_records(len(values))
-        ascend_rows(values, rows, gradient, records, self.n_steps, self._memory, self.settings, l2)
+    def ascend_rows(
+        self, values: Array, rows: Array, gradient: Array, l2: float, usual: Array
+    ) -> None:
+        """Step some rows of a tall matrix; the others cost nothing. They decay towards `usual`."""
+        clock = self.row_records(len(values)), self.n_steps, self._memory
+        ascend_rows(values, rows, gradient, usual, *clock, self.settings, l2)

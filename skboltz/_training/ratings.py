@@ -85,8 +85,8 @@ def _shard_gradient(
 class RatingsLearner(Learner):
     """Follows a rule's gradient under Gaussian priors, one per parameter name.
 
-    Priors are precisions per minibatch. The level biases are drawn towards `usual_biases`, the
-    other parameters towards zero.
+    Priors are precisions per minibatch. The weights are drawn towards `usual_weights`, one for each
+    slot, the level biases towards `usual_biases`, and the other parameters towards zero.
     """
 
     network: RatingsNetwork
@@ -94,6 +94,7 @@ class RatingsLearner(Learner):
     rule: RatingsRule
     state: dict[str, Any]
     priors: dict[str, float]
+    usual_weights: Array
     usual_biases: Array
     team: Team
     validate: Callable[[RatingsNetwork], float] | None = None
@@ -113,7 +114,8 @@ class RatingsLearner(Learner):
         super().run(steps, rng)
         if is_first_epoch:
             # Rows that no rating reaches have no step in which to lose their random start.
-            self.network.weights[self._last_steps == 0] = 0
+            rows, usual = np.flatnonzero(self._last_steps == 0), self.usual_weights
+            self.network.weights[rows] = usual[rows % len(usual), None]
 
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
         keys = chain_keys(rng, len(rows))
@@ -135,7 +137,8 @@ class RatingsLearner(Learner):
         bounds = np.append(rows, rows[-1:] + 1)
         for (indptr, indices, values), vectors, *_ in gradients:
             sum_rows(indptr[bounds], indices, values, vectors, total, total)
-        self.optimizer.ascend_rows(self.network.weights, rows, total, self.priors["weights"])
+        prior = self.priors["weights"], self.usual_weights
+        self.optimizer.ascend_rows(self.network.weights, rows, total, *prior)
 
     def _step_others(self, gradients: list[ShardGradient]) -> None:
         for name in gradients[0].dense:
