@@ -36,7 +36,7 @@ from .binary_training import BinaryTraining, Net
 
 COMPLETION_METHODS = one_of("mean", "sample", "mode")
 # Rows per block are limited by count, to stay in the cache, and by cells, for very wide data.
-_ROWS_PER_BLOCK, _CELLS_PER_BLOCK = 256, 2**21
+_ROWS_PER_BLOCK, _CELLS_PER_BLOCK = 400, 2**21
 _ROWS_WORTH_PADDING = 500
 
 
@@ -289,6 +289,8 @@ class BinaryModel(BinaryTraining[Net]):
             )
         network, is_unit = self._network(float_type(H)), is_unit_range(self.input_range_)
         out = np.empty((len(H), self.n_features_in_), H.dtype)
+        if len(H) > _ROWS_WORTH_PADDING:
+            network.prepare_sampling()
 
         def decode(rows: slice) -> None:
             check_magnitude("H", H[rows], 1e6)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -125,7 +125,8 @@ class RatingsLearner(Learner):
         gradients = self.team.map_anywhere(work, tickets, self.ratings, self.network)
         self._losses += [(gradient.loss, gradient.n_terms) for gradient in gradients]
 
-        touched = np.flatnonzero(np.diff(sum(gradient.picks.indptr for gradient in gradients)))
+        bounds = reduce(np.add, (gradient.picks.indptr for gradient in gradients))
+        touched = np.flatnonzero(bounds[1:] > bounds[:-1])
         width, tasks = self.network.width, [partial(self._step_others, gradients)]
         for block in split(len(touched), _WEIGHTS_PER_SHARD // width):
             tasks.append(partial(self._step_weights, gradients, touched[block]))
