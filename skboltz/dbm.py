@@ -9,6 +9,7 @@ import numpy as np
 from ._estimator.binary_model import BinaryModel
 from ._inference.layers import sampled_log_evidence, top_down_visible
 from ._inference.posterior import posterior_means
+from ._input.scaling import UnitRows
 from ._input.validation import FLAG, PROBABILITY, check_shape, float_type, integer, one_of, sequence
 from ._networks.layered import SPARSE_ACTIVITY, LayeredNetwork
 from ._random import Purpose, chain_keys, stream
@@ -241,13 +242,17 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
         H : ndarray of shape (n_samples, n_units)
             Features between 0 and 1.
         """
-        X, depths = self._check(X), self._output_depths()
+        X = self._check(X)
+        network = self._network(float_type(X))
+        layers = [network.layers[depth] for depth in self._output_depths()]
+        features: Array = np.empty((X.shape[0], self._n_features_out), float_type(X))
 
-        def encode(network: LayeredNetwork, visible: Array) -> Array:
-            means = posterior_means(network, visible)
-            return np.hstack([means[:, network.layers[depth]] for depth in depths])
+        def encode(data: UnitRows, rows: slice) -> None:
+            means = posterior_means(network, data.take(rows))
+            np.concatenate([means[:, layer] for layer in layers], axis=1, out=features[rows])
 
-        return self._map_rows(X, encode, self._n_features_out)
+        self._for_blocks(X, network, encode)
+        return features
 
     def inverse_transform(self, H: Matrix) -> Array:
         """The visible units' means with `output_layer` clamped to H, on the input's scale.

@@ -241,7 +241,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         def encode(data: UnitRows, rows: slice) -> None:
             _infer_hidden(network, data, rows, features[rows])
 
-        self._for_blocks(X, network, encode, compact=True)
+        self._for_blocks(X, network, encode, is_product=True)
         return features
 
     def inverse_transform(self, H: Matrix) -> Array:

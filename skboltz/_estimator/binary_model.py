@@ -36,7 +36,9 @@ from .binary_training import BinaryTraining, Net
 
 COMPLETION_METHODS = one_of("mean", "sample", "mode")
 # Rows per block are limited by count, to stay in the cache, and by cells, for very wide data.
-_ROWS_PER_BLOCK, _CELLS_PER_BLOCK = 400, 2**21
+_ROWS_PER_BLOCK, _CELLS_PER_BLOCK = 256, 2**21
+# A single product revisits no row, and BLAS packs the weights anew for each block.
+_ROWS_PER_PRODUCT = 512
 _ROWS_WORTH_PADDING = 500
 
 
@@ -299,7 +301,7 @@ class BinaryModel(BinaryTraining[Net]):
                 out[rows] = to_input_scale(out[rows], self.input_range_)
 
         with Team(self.n_jobs) as team:
-            team.map(decode, _blocks(len(H), network.n_units))
+            team.map(decode, _blocks(len(H), network.n_units, is_product=True))
         return out
 
     def _draw_seed(self, random_state: Seed) -> int:
@@ -315,16 +317,19 @@ class BinaryModel(BinaryTraining[Net]):
         network: Network,
         work: Callable[[UnitRows, slice], Any],
         *,
-        compact: bool = False,
+        is_product: bool = False,
     ) -> None:
-        """Share the rows of a checked X among threads, in blocks; `compact` if sparse stays so."""
+        """Share the rows of a checked X among threads, in blocks.
+
+        If the work `is_product`, it is one matrix product, in which sparse rows stay sparse.
+        """
         data = UnitRows(X, self.input_range_, network.weights.dtype.type)
         data.watch()
         if X.size > _ROWS_WORTH_PADDING * X.shape[1]:
             network.detach()
-        width = network.n_units - (X.shape[1] - data.compact_width if compact else 0)
+        width = network.n_units - (X.shape[1] - data.compact_width if is_product else 0)
         with Team(self.n_jobs) as team:
-            team.map(partial(work, data), _blocks(X.shape[0], width))
+            team.map(partial(work, data), _blocks(X.shape[0], width, is_product))
         data.warn_about_range()
 
     def _map_rows(
@@ -341,9 +346,9 @@ class BinaryModel(BinaryTraining[Net]):
         return out
 
 
-def _blocks(n_rows: int, width: int) -> list[slice]:
+def _blocks(n_rows: int, width: int, is_product: bool) -> list[slice]:
     # Narrow rows come in larger blocks, so that a block outweighs the cost of a call.
-    size = max(_ROWS_PER_BLOCK, 2**17 // width)
+    size = max(_ROWS_PER_PRODUCT if is_product else _ROWS_PER_BLOCK, 2**17 // width)
     return split(n_rows, min(size, _CELLS_PER_BLOCK // width))
 
 

@@ -186,11 +186,11 @@ class LayeredNetwork(Network):
                 updated = affine(odd, downward, biases)
                 activate(updated)
                 updated *= loose
-            done = np.abs(updated - even).max(axis=1) <= tolerance
+            done = ~(np.abs(updated - even) > tolerance).any(axis=1)
             if done.any():
                 settled = rows[done]
                 states[settled, span] += even[done]
-                states[settled, self.odd] = odd[done]
+                states[settled, self.odd] = odd if len(settled) == len(odd) else odd[done]
                 rows, loose, drive, updated = (a[~done] for a in (rows, loose, drive, updated))
             if not len(rows):
                 break
@@ -202,10 +202,8 @@ class LayeredNetwork(Network):
         return even @ self.biases[self.even] + np.vecdot(odd, self.odd_field(even))
 
     def count_unknowns(self, free: Array) -> tuple[Array, Array]:
-        n_even, n_odd = (
-            free[:, self.even].view(np.uint8).sum(axis=1, dtype=np.int32),
-            self.weights.shape[1],
-        )
+        n_even = np.bitwise_count(np.packbits(free[:, self.even], axis=1)).sum(axis=1, dtype=int)
+        n_odd = self.weights.shape[1]
         return np.minimum(n_even, n_odd), np.maximum(n_even, n_odd)
 
     def condition(self, states: Array, free: Array) -> Conditional:

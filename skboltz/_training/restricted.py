@@ -23,7 +23,7 @@ from .rules import ContrastiveDivergence, PersistentChains, Rule
 _WORK_PER_UNIT = 50  # drawing it, and finding it among the states
 _SMALLEST_SHARED_STEP = 8e6
 _WORK_PER_CHUNK = 1e10  # between two chances to interrupt
-_CELLS_PER_CHUNK, _CELLS_PER_FETCH = 2**20, 2**17
+_CELLS_PER_CHUNK, _CELLS_PER_FETCH = 2**19, 2**17
 _ROWS_PER_SHARD = 128
 
 
@@ -54,6 +54,8 @@ class RestrictedLearner(BinaryLearner):
             self._space = self._space or self._workspace(n_rows, n_chains, is_shared)
             self._take(self._space, chunk, is_shared)
             del chunk  # so that the next one can take its memory
+        if len(steps.rows) * network.n_visible > 4 * _CELLS_PER_CHUNK:
+            self._space = None  # after a long epoch it is cheap to rebuild, and others need room
 
     def _fetch(self, steps: Steps, n_chains: int, rng: np.random.Generator) -> Chunk | None:
         """These steps' rows, and the keys that the rules would draw; None if there are gaps."""
