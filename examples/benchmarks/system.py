@@ -110,6 +110,7 @@ def growth(data):
             random_ratings(60_000, 4000, 1e7),
         ),
     ):
+        model.fit(usual)  # Compiling is no part of the growth.
         times = race(partial(model.fit, usual), partial(model.fit, tenfold), rounds=1)
         peaks = [peak_memory(model.fit, table) for table in (usual, tenfold)]
         report(label, f"time {times[1] / times[0]:.1f}, memory {peaks[1] / peaks[0]:.1f}")
