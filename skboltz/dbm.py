@@ -22,6 +22,8 @@ from ._typing import Array, Matrix, Seed
 # Mean field ignores how hidden layers covary, which acts as a strong decay on the upper weights
 # and lets a few upper units crowd out the rest. Half-active upper units that learn slowly all last.
 _UPPER_ACTIVITY, _UPPER_RATE = 0.5, 0.15
+# Gradients through unrolled mean field can explode at the usual rate, and saturate units for good.
+_MULTI_PREDICTION_RATE = 0.6
 
 
 class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
@@ -47,7 +49,7 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
         The typical change of a weight in one step at the schedule's peak: gradients are divided by
         their running RMS, and the rate warms up and then falls to zero. Batches below 100 rows
         scale it by ``sqrt(batch_size / 100)``. "auto" is 0.01, less in long fits, and up to 0.06
-        for networks of fewer than 250 units.
+        for networks of fewer than 250 units; multi-prediction takes 0.6 times that.
     batch_size : int or "auto", default="auto"
         Most rows in a minibatch; an epoch's batches are of equal size. "auto" is 100.
     n_iter : int or "auto", default="auto"
@@ -347,6 +349,12 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
         means = [visible_means, np.full(first, self.sparsity or SPARSE_ACTIVITY)]
         upper_activity = self.sparsity or (SPARSE_ACTIVITY if self.pretrain else _UPPER_ACTIVITY)
         return LayeredNetwork.random(means + [np.full(size, upper_activity) for size in upper], rng)
+
+    def _automatic_plan(self, n_rows: int, n_units: int, streaming: bool) -> tuple[int, int, float]:
+        n_batches, n_epochs, rate = super()._automatic_plan(n_rows, n_units, streaming)
+        if self.algorithm == "multi_prediction" and self.learning_rate == "auto":
+            rate *= _MULTI_PREDICTION_RATE
+        return n_batches, n_epochs, rate
 
     def _warm_up(self, learner: BinaryLearner, rows: Array, plan: Plan) -> None:
         if self.pretrain:
