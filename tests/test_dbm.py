@@ -113,6 +113,14 @@ def test_history_shows_a_dead_layer(binary_digits):
     assert (last["in_use_1"] > 0.8, last["in_use_2"]) == (True, 0)
 
 
+@pytest.mark.parametrize(("algorithm", "rate"), [("pcd", 0.01), ("multi_prediction", 0.006)])
+def test_the_automatic_rate_is_as_documented(binary_digits, algorithm, rate):
+    model = DeepBoltzmannMachine((200, 16), algorithm=algorithm, n_iter=1, random_state=0)
+    automatic = model.fit(binary_digits[0]).coefs_[0]
+    explicit = model.set_params(learning_rate=rate).fit(binary_digits[0]).coefs_[0]
+    assert np.allclose(automatic, explicit)
+
+
 @pytest.mark.parametrize("algorithm", ["pcd", "multi_prediction"])
 def test_classifying_by_completing_labels(digits, binary_digits, algorithm):
     (train, test), labels = binary_digits, np.split(digits[1], [1400])
