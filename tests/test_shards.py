@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 from hypothesis import given
@@ -7,7 +8,7 @@ from joblib import cpu_count, parallel_config
 from joblib.parallel import ThreadingBackend
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from skboltz._parallel.shards import Team, split
+from skboltz._parallel.shards import Team, checkpoint, split
 
 
 @pytest.fixture(autouse=True)
@@ -78,3 +79,23 @@ def test_blas_is_restored_after_overlapping_teams():
 def test_a_ctrl_c_that_numba_has_wrapped_is_unwrapped():
     with pytest.raises(KeyboardInterrupt), Team(1):
         raise SystemError from KeyboardInterrupt()
+
+
+def test_a_ctrl_c_just_after_sharing_stops_the_helpers(monkeypatch):
+    started, ended = threading.Event(), []
+
+    def long_shard(shard):
+        started.set()
+        for _ in range(5000):
+            checkpoint()
+            time.sleep(0.001)
+        ended.append(shard)
+
+    def interrupt(job):
+        assert started.wait(30)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("skboltz._parallel.shards._Job.finish", interrupt)
+    with pytest.raises(KeyboardInterrupt), Team(2) as team:
+        team.map(long_shard, range(2))
+    assert ended == []

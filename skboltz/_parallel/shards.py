@@ -130,9 +130,12 @@ class Team:
         self.map(lambda _: function(getattr(_helping, "seat", 0), n_seats), range(n_seats))
 
     def _share(self, job: "_Job") -> list[Any]:
-        for _ in range(min(self._n_helpers or 0, job.n_shards - 1)):
-            self._jobs.put(job)
-        return job.finish()
+        try:
+            for _ in range(min(self._n_helpers or 0, job.n_shards - 1)):
+                self._jobs.put(job)
+            return job.finish()
+        finally:
+            job.abandon()
 
     def _has_helpers(self) -> bool:
         if self._n_helpers is None and perf_counter() > self._hiring_time:
@@ -207,12 +210,12 @@ class _Job:
                     self._outcomes.put(None)
 
     def finish(self) -> list[Any]:
-        try:
-            self.work()
-            for _ in range(self.n_shards):
-                if (error := self._outcomes.get()) is not None:
-                    raise error
-        finally:
-            self._unclaimed.clear()
-            self.is_abandoned = True
+        self.work()
+        for _ in range(self.n_shards):
+            if (error := self._outcomes.get()) is not None:
+                raise error
         return self._results
+
+    def abandon(self) -> None:
+        self._unclaimed.clear()
+        self.is_abandoned = True
