@@ -1,5 +1,6 @@
 """What every estimator promises in production: threads, processes, odd input and saved models."""
 
+import gc
 import os
 import pickle
 import pickletools
@@ -234,20 +235,32 @@ def test_an_interrupted_fit_can_go_on(subject, monkeypatch):
     assert model.set_params(n_iter=2).fit(subject.X).n_iter_ == done + 2
 
 
+@contextmanager
+def heeding_interrupts():
+    """Background jobs ignore SIGINT, and Python drops one that lands in a collector's callback."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        signal.signal(signal.SIGINT, handler)
+
+
 @pytest.mark.parametrize(
-    "endless",
+    "call",
     [
-        lambda: skboltz.BernoulliRBM2(n_iter=10**9, n_jobs=2).fit(coin_flips(999, 999)),
-        lambda: random_rbm(99, 99).set_params(n_jobs=2).gibbs(coin_flips(9999, 99), n_steps=10**6),
-        lambda: (
-            random_machine(99).set_params(n_jobs=2).recall(coin_flips(9999, 99), n_sweeps=10**6)
-        ),
-        lambda: random_machine(400).set_params(n_jobs=2).log_partition(n_steps=10**7),
-        lambda: anneal(random_machine(500).to_energy(), n_sweeps=10**7, n_jobs=2),
+        lambda n: skboltz.BernoulliRBM2(n_iter=n, n_jobs=2).fit(coin_flips(999, 999)),
+        lambda n: random_rbm(99, 99).set_params(n_jobs=2).gibbs(coin_flips(9999, 99), n_steps=n),
+        lambda n: random_machine(99).set_params(n_jobs=2).recall(coin_flips(9999, 99), n_sweeps=n),
+        lambda n: random_machine(400).set_params(n_jobs=2).log_partition(n_steps=n),
+        lambda n: anneal(random_machine(500).to_energy(), n_sweeps=n, n_jobs=2),
     ],
     ids=["fit", "gibbs", "recall", "log_partition", "anneal"],
 )
-def test_ctrl_c_ends_a_long_call_and_its_threads(endless, monkeypatch):
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_ctrl_c_ends_a_long_call_and_its_threads(call, monkeypatch):
+    call(2)  # loading a kernel runs finalisers, which would drop the interrupt too
     monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
     work, pressed = skboltz._parallel.shards._Job.work, threading.Lock()
 
@@ -257,8 +270,8 @@ def test_ctrl_c_ends_a_long_call_and_its_threads(endless, monkeypatch):
         work(job)
 
     monkeypatch.setattr("skboltz._parallel.shards._Job.work", press_once_helpers_are_busy)
-    with pytest.raises(KeyboardInterrupt):
-        endless()
+    with heeding_interrupts(), pytest.raises(KeyboardInterrupt):
+        call(10**7)
 
 
 def through_joblib(model, path):
