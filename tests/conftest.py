@@ -12,7 +12,8 @@ settings.load_profile("quick")
 def pytest_configure(config):
     # numba takes no lock on its cache, and workers compile different kernels at the same time.
     if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-        os.environ["NUMBA_CACHE_DIR"] = str(config.rootpath / "skboltz/_kernels/__pycache__" / worker)
+        folder = config.rootpath / "skboltz/_kernels/__pycache__" / worker
+        os.environ["NUMBA_CACHE_DIR"] = str(folder)
 
 
 @pytest.fixture
