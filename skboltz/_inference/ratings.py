@@ -11,6 +11,8 @@ from .._typing import Array
 
 _RATINGS_PER_BLOCK = 50_000
 _CELLS_PER_BLOCK = 2**18
+# Up to here, packing the items' weights takes longest, and BLAS packs its left factor faster.
+_FEW_ROWS = 16
 
 
 def hidden_means(network: RatingsNetwork, ratings: Ratings, team: Team) -> Array:
@@ -107,7 +109,11 @@ def choice_logits(
     `network` is a choice network. Rows without ratings follow `popularity`.
     """
     codes = network.output_codes(network.infer(ratings) - 0.5)
-    logits = codes @ network.weights[:: network.n_slots].T
+    outputs = network.weights[:: network.n_slots]
+    if len(codes) > _FEW_ROWS:
+        logits = codes @ outputs.T
+    else:
+        logits = np.ascontiguousarray((outputs @ codes.T).T)
     logits += network.level_biases
     if not ratings.counts.all():
         logits[ratings.counts == 0] = np.log(popularity)
