@@ -1,5 +1,7 @@
 """Exact inference, by listing the states of some unknown units and summing the others out."""
 
+from functools import cached_property
+
 import numpy as np
 
 from .._kernels.units import activate, softplus_sum
@@ -45,6 +47,10 @@ class ExactPosterior:
         states, free = network.start(np.full((1, network.n_visible), np.nan))
         return cls(network, states, free[0])
 
+    @cached_property
+    def _offset(self) -> Array:
+        return self._unknown.offset()[:, None]
+
     def _listed(self, codes: Array) -> Array:
         return bit_patterns(codes, len(self._unknown.listed), self._states.dtype)
 
@@ -53,20 +59,19 @@ class ExactPosterior:
         return np.add(self._unknown.summed_field[:, None], listed @ self._unknown.outer, order="C")
 
     def _log_weights(self, listed: Array, summed_field: Array) -> Array:
-        """log p* of each listed state in each row, shape (n_rows, n_codes)."""
+        """log p* of each listed state, less its row's offset; shape (n_rows, n_codes)."""
         unknown = self._unknown
         n_rows, n_codes, n_summed = summed_field.shape
         log_weights = softplus_sum(summed_field.reshape(n_rows * n_codes, n_summed))
         log_weights = log_weights.reshape(n_rows, n_codes)
         log_weights += unknown.listed_field @ listed.T
         log_weights += np.vecdot(listed @ unknown.inner, listed) / 2
-        log_weights += unknown.offset[:, None]
         return log_weights
 
     def log_weights(self, codes: slice) -> Array:
         """log p* of a range of listed states, shape (n_rows, n_codes)."""
         listed = self._listed(np.arange(*codes.indices(self.n_states)))
-        return self._log_weights(listed, self._summed_field(listed))
+        return self._log_weights(listed, self._summed_field(listed)) + self._offset
 
     def code_shards(self) -> list[slice]:
         """Ranges of listed states whose terms fit in the processor's cache."""
@@ -81,7 +86,7 @@ class ExactPosterior:
         """The states, with each unknown unit at its posterior mean."""
         listed = self._listed(np.arange(self.n_states))
         summed = self._summed_field(listed)
-        chances = _normalise(self._log_weights(listed, summed)).astype(summed.dtype)
+        chances = _normalise(self._log_weights(listed, summed), summed.dtype)
         activate(summed.reshape(chances.size, summed.shape[2]))
         means = self._states.copy()
         means[:, self._unknown.listed] = chances @ listed
@@ -109,6 +114,9 @@ class ExactPosterior:
         return states
 
 
-def _normalise(log_weights: Array) -> Array:
-    weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
-    return weights / weights.sum(axis=1, keepdims=True)
+def _normalise(log_weights: Array, dtype: np.dtype | type = np.float64) -> Array:
+    weights: Array = np.empty(log_weights.shape, dtype)
+    np.subtract(log_weights, log_weights.max(axis=1, keepdims=True), out=weights)
+    np.exp(weights, out=weights)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights

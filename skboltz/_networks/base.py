@@ -1,6 +1,7 @@
 """What inference and training need from a network of binary units."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ class Conditional(NamedTuple):
 
     listed: Array
     summed: Array
-    offset: Array
+    offset: Callable[[], Array]  # on demand: only evidence needs it, and it can cost the most
     listed_field: Array
     summed_field: Array
     inner: Array

@@ -1,5 +1,7 @@
 """Binary units with a symmetric coupling between any two."""
 
+from functools import partial
+
 import numpy as np
 
 from .._kernels.graph import relax_chains, sweep_chains
@@ -88,14 +90,13 @@ class GraphNetwork(Network):
     def condition(self, states: Array, free: Array) -> Conditional:
         known, unknown = states * ~free, np.flatnonzero(free)
         listed, summed = np.split(unknown, [np.searchsorted(unknown, self._first_summed_unit())])
-        fields, rows = self.fields(known), self.weights[listed]
-        offset = np.vecdot(known, fields + self.biases) / 2
+        fields, rows = known @ self.weights[unknown].T + self.biases[unknown], self.weights[listed]
         return Conditional(
             listed,
             summed,
-            offset,
-            fields[:, listed],
-            fields[:, summed],
+            partial(self.negative_energy, known),
+            fields[:, : len(listed)],
+            fields[:, len(listed) :],
             rows[:, listed],
             rows[:, summed],
         )

@@ -1,6 +1,7 @@
 """Layers of binary units, each coupled to the next: the RBM and the deep Boltzmann machine."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Self
 
@@ -217,6 +218,6 @@ class LayeredNetwork(Network):
         if len(outer) > outer.shape[1]:
             sides, outer = sides[::-1], outer.T
         (listed, listed_field), (summed, summed_field) = sides
-        offset = known @ self.biases[self.even]
+        offset = partial(np.matmul, known, self.biases[self.even])
         inner = np.zeros((len(listed), len(listed)), outer.dtype)
         return Conditional(listed, summed, offset, listed_field, summed_field, inner, outer)
