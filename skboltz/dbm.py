@@ -22,7 +22,7 @@ from ._typing import Array, Matrix, Seed
 # Mean field ignores how hidden layers covary, which acts as a strong decay on the upper weights
 # and lets a few upper units crowd out the rest. Half-active upper units that learn slowly all last.
 _UPPER_ACTIVITY, _UPPER_RATE = 0.5, 0.15
-# Gradients through unrolled mean field can explode at the usual rate, and saturate units for good.
+# At the usual rate, even clipped gradients through mean field can saturate a wide top layer.
 _MULTI_PREDICTION_RATE = 0.6
 
 
@@ -383,7 +383,7 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
 
     def _rule(self, network: LayeredNetwork) -> Rule:
         if self.algorithm == "multi_prediction":
-            return MultiPrediction(self.n_mean_field_steps)
+            return MultiPrediction(self.n_mean_field_steps, self._training)
         clamped = partial(
             clamped_layers, n_sweeps=self.n_mean_field_steps, sampled_share=self.posterior_sampling
         )

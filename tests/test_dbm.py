@@ -1,3 +1,5 @@
+from itertools import count
+
 import numpy as np
 import pytest
 from helpers import coin_flips, random_dbm, with_gaps
@@ -5,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import Oracle, all_states
 
 from skboltz import BernoulliRBM2, DeepBoltzmannMachine
+from skboltz._training.deep import MultiPrediction
 
 X = all_states(5)
 depths = pytest.mark.parametrize("sizes", [(5, 4, 3), (5, 3, 2, 2)])
@@ -137,3 +140,42 @@ def test_pretraining_a_single_layer(binary_digits):
     )
     plain, pretrained = (model.fit(train).score(test) for model in models)
     assert plain != pretrained > plain - 0.5
+
+
+def fit_with_one_odd_gradient(monkeypatch, X, position, distort):
+    """Forty steps of multi-prediction, of which one sees `distort(gradient)`."""
+    backpropagate, calls = MultiPrediction.backpropagate, count(1)
+
+    def distorted(*arguments):
+        gradient = backpropagate(*arguments)
+        return distort(gradient) if next(calls) == position else gradient
+
+    model = DeepBoltzmannMachine((8, 4), algorithm="multi_prediction", n_iter=40, random_state=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(MultiPrediction, "backpropagate", distorted)
+        return model.fit(X[:60])
+
+
+def test_an_exploding_gradient_does_no_more_than_a_large_one(binary_digits, monkeypatch):
+    def weights_after(factor):
+        def scale(gradient):
+            return gradient._replace(
+                shares=factor * gradient.shares, biases=factor * gradient.biases
+            )
+
+        return fit_with_one_odd_gradient(monkeypatch, binary_digits[0], 10, scale).coefs_[0]
+
+    large = weights_after(5)
+    assert np.abs(weights_after(500) - large).max() < 1e-4 < np.abs(weights_after(1) - large).max()
+
+
+def test_the_start_of_mean_field_settles_with_the_weights(binary_digits, monkeypatch):
+    def means_after(position, shift):
+        def raise_activity(gradient):
+            return gradient._replace(activity=gradient.activity + shift)
+
+        model = fit_with_one_odd_gradient(monkeypatch, binary_digits[0], position, raise_activity)
+        return model._training["means"]
+
+    usual = means_after(1, 0)
+    assert np.abs(means_after(40, 1) - usual).max() < np.abs(means_after(1, 1) - usual).max() / 10

@@ -72,7 +72,7 @@ def test_multi_prediction_matches_finite_differences(sizes):
         guess, truth = states[:, :5][targets], X[targets]
         return np.log(np.where(truth, guess, 1 - guess)).sum() / len(X)
 
-    gradient = MultiPrediction(3).backpropagate(network, X, targets, len(X))
+    gradient = MultiPrediction(3, {}).backpropagate(network, X, targets, len(X))
     assert_allclose(gradient.weights(), slopes(objective, network.weights), atol=1e-7)
     assert_allclose(gradient.biases, slopes(objective, network.biases), atol=1e-7)
 

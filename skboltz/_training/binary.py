@@ -122,7 +122,12 @@ class BinaryLearner(Learner):
         # weights, which makes better sparse features.
         if self.prior.sparsity is None:
             visible = binarise(visible, keys)
+        means, earlier = self.network.means, self.network.means.copy()
         self._follow(self.rule.gradient(self.network, visible, rng, self.team))
+        if self.rule.depends_on_means:
+            # They slow down as the weights do. Otherwise they may tip into another fixed point
+            # when the steps have become too short for the weights to follow.
+            means += progress * (earlier - means)
 
     def _follow(self, gradient: Gradient) -> None:
         left, right = np.ascontiguousarray(gradient.left), padded_copy(gradient.right)

@@ -19,6 +19,8 @@ from .optimizer import Optimizer
 from .rules import Gradient, Rule, contrast
 
 _PRETRAINING_SWEEPS = 3
+# A gradient may be so many times the usual size, which is a running mean that moves at this rate.
+_LARGEST_GRADIENT, _SIZE_RATE = 1.5, 0.02
 
 
 def _total(arrays: Sequence[Array]) -> Array:
@@ -108,10 +110,14 @@ class MultiPrediction(Rule):
     """Back-propagation through unrolled mean field (Goodfellow et al. 2013).
 
     The objective is the log-likelihood of a random part of each row, predicted from the rest.
+    Gradients are clipped relative to their usual size, which is kept in `state`: as in any
+    recurrent network they can explode, and a few such steps saturate the top layer for good.
     """
 
-    def __init__(self, n_sweeps: int) -> None:
-        self._n_sweeps = n_sweeps
+    depends_on_means = True
+
+    def __init__(self, n_sweeps: int, state: dict[str, Any]) -> None:
+        self._n_sweeps, self._state = n_sweeps, state
 
     def gradient(
         self, network: Any, visible: Array, rng: np.random.Generator, team: Team
@@ -124,7 +130,16 @@ class MultiPrediction(Rule):
         )
         *factors, biases, activity = zip(*parts, strict=True)
         left, right, shares = map(np.concatenate, factors)
-        return Gradient(left, right, shares, _total(biases), _total(activity))
+        return self._clip(Gradient(left, right, shares, _total(biases), _total(activity)))
+
+    def _clip(self, gradient: Gradient) -> Gradient:
+        # The biases' part stands for the whole, whose weights are never multiplied out.
+        if not (size := float(np.linalg.norm(gradient.biases))):
+            return gradient
+        usual = self._state.get("gradient_size", size)
+        factor = min(_LARGEST_GRADIENT * usual / size, 1.0)
+        self._state["gradient_size"] = usual + _SIZE_RATE * (factor * size - usual)
+        return gradient._replace(shares=factor * gradient.shares, biases=factor * gradient.biases)
 
     def backpropagate(
         self, network: LayeredNetwork, visible: Array, targets: Array, batch_size: int

@@ -38,6 +38,9 @@ class Gradient(NamedTuple):
 class Rule(ABC):
     """Estimates the gradient of a training objective from a minibatch."""
 
+    # Whether the objective itself changes with the network's `means`, where mean field starts.
+    depends_on_means = False
+
     @abstractmethod
     def gradient(
         self, network: Network, visible: Array, rng: np.random.Generator, team: Team
