@@ -1,7 +1,5 @@
 """Exact inference, by listing the states of some unknown units and summing the others out."""
 
-from functools import cached_property
-
 import numpy as np
 
 from .._kernels.units import activate, softplus_sum
@@ -47,10 +45,6 @@ class ExactPosterior:
         states, free = network.start(np.full((1, network.n_visible), np.nan))
         return cls(network, states, free[0])
 
-    @cached_property
-    def _offset(self) -> Array:
-        return self._unknown.offset()[:, None]
-
     def _listed(self, codes: Array) -> Array:
         return bit_patterns(codes, len(self._unknown.listed), self._states.dtype)
 
@@ -69,9 +63,9 @@ class ExactPosterior:
         return log_weights
 
     def log_weights(self, codes: slice) -> Array:
-        """log p* of a range of listed states, shape (n_rows, n_codes)."""
+        """The same for a range of listed states. The offset of the `prior` is 0."""
         listed = self._listed(np.arange(*codes.indices(self.n_states)))
-        return self._log_weights(listed, self._summed_field(listed)) + self._offset
+        return self._log_weights(listed, self._summed_field(listed))
 
     def code_shards(self) -> list[slice]:
         """Ranges of listed states whose terms fit in the processor's cache."""
@@ -80,7 +74,7 @@ class ExactPosterior:
 
     def log_evidence(self) -> Array:
         """log p* of each row's known units."""
-        return log_sum_exp(self.log_weights(slice(None)))
+        return log_sum_exp(self.log_weights(slice(None))) + self._unknown.offset()
 
     def means(self) -> Array:
         """The states, with each unknown unit at its posterior mean."""

@@ -89,14 +89,15 @@ class GraphNetwork(Network):
 
     def condition(self, states: Array, free: Array) -> Conditional:
         known, unknown = states * ~free, np.flatnonzero(free)
-        listed, summed = np.split(unknown, [np.searchsorted(unknown, self._first_summed_unit())])
-        fields, rows = known @ self.weights[unknown].T + self.biases[unknown], self.weights[listed]
+        n_listed = np.searchsorted(unknown, self._first_summed_unit())
+        listed, summed, rows = unknown[:n_listed], unknown[n_listed:], self.weights[unknown]
+        fields = known @ rows.T + self.biases[unknown]
         return Conditional(
             listed,
             summed,
             partial(self.negative_energy, known),
-            fields[:, : len(listed)],
-            fields[:, len(listed) :],
-            rows[:, listed],
-            rows[:, summed],
+            fields[:, :n_listed],
+            fields[:, n_listed:],
+            rows[:n_listed, listed],
+            rows[:n_listed, summed],
         )
