@@ -122,9 +122,10 @@ class BinaryLearner(Learner):
         # weights, which makes better sparse features.
         if self.prior.sparsity is None:
             visible = binarise(visible, keys)
-        means, earlier = self.network.means, self.network.means.copy()
+        means = self.network.means
+        earlier = means.copy() if self.rule.depends_on_means else None
         self._follow(self.rule.gradient(self.network, visible, rng, self.team))
-        if self.rule.depends_on_means:
+        if earlier is not None:
             # They slow down as the weights do. Otherwise they may tip into another fixed point
             # when the steps have become too short for the weights to follow.
             means += progress * (earlier - means)
