@@ -138,6 +138,11 @@ def test_bad_tables_leave_the_model_as_it_was(model, table, ratings, message):
     assert pickle.dumps(model) == before
 
 
+def test_a_few_users_get_the_scores_that_they_get_among_many(model):
+    few, many = (model.recommend(range(n_users))[1] for n_users in (3, 100))
+    assert_allclose(few, many[:3], rtol=1e-4)
+
+
 def test_recommendations_are_ranked_unrated_and_independent_of_the_batch(model, monkeypatch):
     users = [5, 1, 5, 299, 0]
     items, scores = model.recommend(users)
