@@ -6,14 +6,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
-from .._input.scaling import (
-    UnitRows,
-    is_other_scale,
-    merge_extremes,
-    range_from_extremes,
-    survey,
-    warn_about_range,
-)
+from .._input.scaling import UnitRows, fit_range
 from .._input.validation import check_matrix, float_type
 from .._networks.base import Network
 from .._parallel.shards import Team, split
@@ -125,7 +118,7 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         X = check_matrix(self, X, reset=not resume)
         self._check_size(X.shape[1])
         state.setdefault("dtype", np.dtype(float_type(X)).name)
-        self._fit_range(survey(X, team), resume)
+        self.input_range_ = fit_range(self, X, state, team, resume=resume)
         data = UnitRows(X, self.input_range_, np.float32)
         rows, probes = self._hold_out(data, X.shape[0], streaming)
         if not streaming:
@@ -197,16 +190,6 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         batch_size = n_rows / n_batches if streaming else resolve(self.batch_size, _BATCH_SIZE)
         return n_batches, n_epochs, rate * math.sqrt(min(batch_size / _BATCH_SIZE, 1))
 
-    def _fit_range(self, extremes: Array, resume: bool) -> None:
-        state = self._training
-        if not isinstance(self.input_range, str):
-            self.input_range_ = np.outer(self.input_range, np.ones(extremes.shape[1]))
-        elif not resume or not is_other_scale(extremes, self.input_range_):
-            # A stream's range widens to what one fit on all of it would find.
-            state["extremes"] = merge_extremes([state.get("extremes", extremes), extremes])
-            self.input_range_ = range_from_extremes(state["extremes"])
-        warn_about_range(extremes, self.input_range_)
-
     def _hold_out(
         self, data: UnitRows, n_rows: int, streaming: bool
     ) -> tuple[Array, dict[str, CompletionProbe]]:
@@ -266,7 +249,9 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         self.n_features_in_, self.n_iter_, self.history_ = n_visible, 0, []
         self._training = self._new_training_state()
         self._training.update(dtype=np.dtype(dtype).name, means=np.full(n_units, 0.5))
-        self._fit_range(np.full((2, n_visible), np.nan), resume=False)
+        with Team(1) as team:
+            unknown = np.full((1, n_visible), np.nan)
+            self.input_range_ = fit_range(self, unknown, self._training, team, resume=False)
         network, exact = self._network(np.float32), self._network(dtype)
         if not (np.isfinite(network.weights).all() and np.isfinite(network.biases).all()):
             raise ValueError("The weights and biases must be finite.")

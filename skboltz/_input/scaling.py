@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -47,6 +48,21 @@ def range_from_extremes(extremes: Array) -> Array:
     low, high = extremes
     stretched = ((low < 0) | (high > 1)) & (low < high)
     return np.where(stretched, extremes, [np.fmin(low, 0), np.fmax(high, 1)])
+
+
+def fit_range(model: Any, X: Matrix, state: dict[str, Any], team: Team, *, resume: bool) -> Array:
+    """The model's `input_range_` once it has seen X. `state` keeps the extremes seen so far."""
+    extremes = survey(X, team)
+    if not isinstance(model.input_range, str):
+        bounds = np.outer(model.input_range, np.ones(extremes.shape[1]))
+    elif resume and is_other_scale(extremes, model.input_range_):
+        bounds = model.input_range_
+    else:
+        # A stream's range widens to what one fit on all of it would find.
+        state["extremes"] = merge_extremes([state.get("extremes", extremes), extremes])
+        bounds = range_from_extremes(state["extremes"])
+    warn_about_range(extremes, bounds)
+    return bounds
 
 
 def is_unit_range(bounds: Array) -> bool:
