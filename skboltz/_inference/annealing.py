@@ -94,7 +94,7 @@ class Annealer:
             self.fields(states),
             np.ones(states.shape, bool),
             *self._chain_rows,
-            np.zeros_like(self._biases),
+            np.zeros_like(self._biases)[None],
             np.repeat(temperatures[:, None], len(states), axis=1),
             keys,
             True,

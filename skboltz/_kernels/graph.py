@@ -63,18 +63,18 @@ def sweep_chains(
 ) -> Array:
     """Sweep each row of `states` once per row of `temperatures`, keeping `fields` current.
 
-    Only the part of a field beyond `base` is tempered. Returns how much each sweep raised
-    -E - base.s, shape (n_sweeps, n_chains).
+    Only the part of a field beyond `base`, which has one row or a row per chain, is tempered.
+    Returns how much each sweep raised -E - base.s, shape (n_sweeps, n_chains).
     """
     gains, bars = np.zeros(temperatures.shape), np.empty(states.shape[1], np.float32)
     for chain in range(len(states)):
-        state, field = states[chain], fields[chain]
+        state, field, origin = states[chain], fields[chain], base[min(chain, len(base) - 1)]
         units = range(np.uint64(np.argmax(free[chain]) if len(state) else 0), np.uint64(len(state)))
         for sweep in range(len(temperatures)):
             salt, temperature = advance(keys, chain), temperatures[sweep, chain]
             for unit in units:
                 noise = threshold(uniform(salt, unit), state[unit], metropolis)
-                bar = base[unit] + temperature * (noise - base[unit])
+                bar = origin[unit] + temperature * (noise - origin[unit])
                 bars[unit] = bar if free[chain, unit] else np.float32(np.nan)
             for unit in units:
                 # Both comparisons are false for a clamped unit's NaN.
@@ -83,7 +83,7 @@ def sweep_chains(
                 if turns_on | turns_off:
                     change = np.float32(turns_on) - state[unit]
                     state[unit] = turns_on
-                    gains[sweep, chain] += change * (field[unit] - base[unit])
+                    gains[sweep, chain] += change * (field[unit] - origin[unit])
                     _add_row(field, unit, change, indptr, indices, values)
     return gains
 

@@ -11,6 +11,7 @@ import numpy as np
 from .._typing import Array
 from .compiler import ZERO, helper, kernel
 from .elementary import exp
+from .layout import as_row
 from .noise import advance, uniform
 from .products import product, row_dot
 
@@ -62,7 +63,7 @@ def block_gibbs(
     units' last field.
     """
     n_even = even.shape[1]
-    even_biases, odd_biases = biases[:n_even][None], biases[n_even:][None]
+    even_biases, odd_biases = as_row(biases[:n_even]), as_row(biases[n_even:])
     even_base, odd_base = base[:n_even], base[n_even:]
     even_changes, even_field = np.empty(even.shape, np.float32), np.empty(even.shape, np.float32)
     odd_changes, odd_field = np.empty(odd.shape, np.float32), np.empty(odd.shape, np.float32)
@@ -78,6 +79,6 @@ def block_gibbs(
         if excess is not None:
             for row in range(len(even)):
                 full = row_dot(even, row, even_biases, ZERO) + row_dot(odd, row, odd_field, row)
-                full -= row_dot(even, row, even_base[None], ZERO)
-                excess[sweep, row] = full - row_dot(odd, row, odd_base[None], ZERO)
+                full -= row_dot(even, row, as_row(even_base), ZERO)
+                excess[sweep, row] = full - row_dot(odd, row, as_row(odd_base), ZERO)
     return odd_field

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from .compiler import kernel
+from .compiler import helper, kernel
 from .tiles import N_NARROW, TILE_BYTES, transpose_square
 
 _CACHE_LINE = 64
@@ -52,3 +52,9 @@ def transpose(source: Array, left: int, n_columns: int, out: Array, out_left: in
             # The last squares overlap their neighbours.
             i, j = min(row, n_rows - side), min(column, n_columns - side)
             transpose_square(source, out, (i, left + j, j, out_left + i))
+
+
+@helper
+def as_row(vector: Array) -> Array:
+    """A matrix of one row. Before numba 0.68, `vector[None]` does not count as contiguous."""
+    return vector.reshape(1, len(vector))

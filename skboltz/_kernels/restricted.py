@@ -11,6 +11,7 @@ import numpy as np
 from .._typing import Array
 from .compiler import ZERO, helper, kernel
 from .layers import redraw
+from .layout import as_row
 from .noise import keys_after
 from .products import product
 from .tickets import claim, finish
@@ -86,7 +87,7 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
                 changes = _as_matrix(space.visible_changes[part], last - first)[rows]
                 field = _as_matrix(space.visible_fields[part], last - first)[rows]
                 biases = net.biases[first:last]
-                above, origin = space.hidden, biases[None]
+                above, origin = space.hidden, as_row(biases)
                 if sweep > 1 and _total(space.savings[shard]) > 0:
                     above, origin = space.hidden_changes, field
                 product(above[rows], space.mirrors[part], origin, field)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._typing import Array
 from .compiler import ZERO, helper, kernel
-from .layout import transpose
+from .layout import as_row, transpose
 from .products import product, row_dot
 
 _STRIP = 64
@@ -114,7 +114,7 @@ def step_weights(
     constants = settings[0], settings[1], np.float32(net.l2), np.float32(net.l1)
     (origin, start, stop), n_columns = rows, squares.shape[1]
     column_offsets, column_pull = offsets[-n_columns:], pull[-n_columns:]
-    offsets_row = column_offsets[None]
+    offsets_row = as_row(column_offsets)
     zeros, change = np.empty((1, n_columns), np.float32), np.empty((_STRIP, n_columns), np.float32)
     factors = np.empty((_STRIP, len(left)), np.float32)
     for j in range(n_columns):

@@ -45,7 +45,7 @@ class GraphNetwork(Network):
         free: Array | None,
     ) -> Array:
         free = np.ones(states.shape, bool) if free is None else free
-        weights = self._row_starts, None, self.padded.ravel()
+        weights, base = (self._row_starts, None, self.padded.ravel()), np.atleast_2d(base)
         return sweep_chains(states, fields, free, *weights, base, temperatures, keys, False)
 
     def sweep(
