@@ -92,10 +92,12 @@ class BoltzmannImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         model = draft._part("estimator")
         if self.random_state is not None:
             model.set_params(random_state=self.random_state)
-        X = check_matrix(draft, X, reset=True)
+        n_rows = check_matrix(draft, X, reset=True).shape[0]
         if self.estimator is None:
-            model.set_params(n_iter=min(math.ceil(_ROWS_TO_SEE / X.shape[0]), _MOST_EPOCHS))
+            model.set_params(n_iter=min(math.ceil(_ROWS_TO_SEE / n_rows), _MOST_EPOCHS))
+        # The model gets X as it came, so that its warnings can name the columns.
         draft.estimator_ = model.fit(X)
+        vars(model).pop("feature_names_in_", None)  # it is handed plain arrays from now on
         draft.history_, draft.n_iter_ = model.history_, model.n_iter_
         return self._adopt(draft)
 

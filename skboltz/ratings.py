@@ -53,7 +53,8 @@ class RatingsRBM(TrainedModel):
     of n ratings, so that heavy users do not saturate the hidden units.
 
     An unrated cell is absent from a sparse matrix, NaN in a dense matrix that has any NaN, and
-    otherwise 0, unless `levels` lists 0. Of repeated sparse entries the last counts.
+    otherwise 0, unless `levels` lists 0. A few NaN among many zeros need `levels`. Of repeated
+    sparse entries the last counts. A stray rating counts as the nearest level, with a warning.
 
     Parameters
     ----------
@@ -377,19 +378,29 @@ class RatingsRBM(TrainedModel):
             matrix.refuse_long_table(X)
         else:
             self._check_fitted()
-        X = check_matrix(self, matrix.without_repeats(X), reset=reset)
-        if reset and self.levels is None:
-            indptr, items, values = matrix.rated_cells(X, matrix.zero_is_rating(X))
-            self.levels_, is_exact = matrix.find_levels(values, X.shape[0], matrix.MAX_LEVELS)
-            self._training["binned"] = not is_exact
+        X, state = check_matrix(self, matrix.without_repeats(X), reset=reset), self._training
+        if finds_levels := reset and self.levels is None:
+            keep_zeros = matrix.zero_is_rating(X)
         else:
             if reset:
                 self.levels_ = np.sort(np.array(self.levels, float))
-            indptr, items, values = matrix.rated_cells(X, 0 in self.levels_)
-        exact = (training and not self._training.get("binned")) or self.levels is not None
-        if not exact:
+            keep_zeros = state.get("zero_is_rating", 0 in self.levels_)
+        indptr, items, values = matrix.rated_cells(X, keep_zeros)
+
+        def describe(position: int) -> str:
+            return "row {}, column {}".format(*matrix.find_cell(indptr, items, position))
+
+        if finds_levels:
+            values = matrix.clip_strays(values, describe)
+            self.levels_, is_exact = matrix.find_levels(values, X.shape[0], matrix.MAX_LEVELS)
+            state["binned"] = not is_exact
+            if not is_exact:  # the means of bins do not show whether 0 is on the scale
+                state["zero_is_rating"] = bool(keep_zeros and values.min() <= 0 <= values.max())
+        ratings = Ratings(indptr, items, matrix.nearest_levels(values, self.levels_))
+        if (training and not state.get("binned")) or self.levels is not None:
+            matrix.check_levels(values, self.levels_, ratings.levels, describe, lenient=training)
+        else:
             matrix.warn_if_off_scale(values, self.levels_[0], self.levels_[-1])
-        ratings = Ratings(indptr, items, matrix.nearest_levels(values, self.levels_, exact=exact))
         if withheld is not None:
             marked = matrix.add_withheld(ratings, withheld, X.shape[1], len(self.levels_))
             ratings = marked if self.conditional else ratings

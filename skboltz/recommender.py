@@ -11,7 +11,17 @@ from ._estimator.base import Estimator
 from ._inference import blending
 from ._inference.ratings import choice_logits, predict_pairs, row_codes, top_columns
 from ._input import ratings as matrix
-from ._input.ids import as_ids, as_table, factorise, id_columns, locate, warn_if_strangers
+from ._input.gaps import gaps_as_nan
+from ._input.ids import (
+    as_table,
+    check_same_family,
+    factorise,
+    id_columns,
+    locate,
+    one_or_many,
+    show_id,
+    warn_if_strangers,
+)
 from ._input.validation import (
     FLAG,
     NONE,
@@ -163,6 +173,7 @@ class RBMRecommender(RegressorMixin, Estimator):
             A table like that of `fit`.
         history : (X_new, y_new), default=None
             Ratings that `fit` never saw, by new or known users. They inform this call only.
+            Columns with the names of `fit` may come in any order.
 
         Returns
         -------
@@ -210,7 +221,8 @@ class RBMRecommender(RegressorMixin, Estimator):
         Returns
         -------
         item_ids : ndarray of shape (n_users, n_items)
-            Best first. If too few items are left, the array has dtype object and ends in None.
+            Best first, of the type that `fit` saw. If too few items are left, the array has dtype
+            object and ends in None.
         scores : ndarray of shape (n_users, n_items)
             The chance that the next item which the user picks and likes is this one; 0 for None.
         """
@@ -219,7 +231,7 @@ class RBMRecommender(RegressorMixin, Estimator):
         check_arguments(rules, n_items=n_items, exclude_rated=exclude_rated)
         if self._choices is None:
             raise ValueError("recommend needs a model that was fitted with ranking=True.")
-        user_ids = as_ids([users] if np.isscalar(users) else users, "users")
+        user_ids = one_or_many(users, "users", self.users_)
         distinct, rows = factorise(user_ids)
         ratings = self._look_up(distinct, history).ratings
         warn_if_strangers("user", user_ids, ratings.counts[rows] > 0, self.users_)
@@ -241,7 +253,9 @@ class RBMRecommender(RegressorMixin, Estimator):
                 team.map(rank, split(len(distinct), _SCORES_PER_BLOCK // len(self.items_)))
         item_ids = self.items_[top]
         if (top < 0).any():
-            item_ids = item_ids.astype(object)
+            # astype would turn dates in nanoseconds into integers.
+            cells = item_ids.flat if item_ids.dtype.kind in "mM" else item_ids.astype(object).flat
+            item_ids = np.fromiter(cells, object).reshape(top.shape)
             item_ids[top < 0] = None
         return item_ids[rows], scores[rows].clip(min=0)
 
@@ -253,6 +267,9 @@ class RBMRecommender(RegressorMixin, Estimator):
         X = as_table(X, "X")
         validate_data(self, X, reset=reset, skip_check_array=True)
         return id_columns(X, "X")
+
+    def _read_other_pairs(self, table: Matrix, name: str) -> tuple[Array, Array]:
+        return id_columns(table, name, getattr(self, "feature_names_in_", ()))
 
     def _learn(self, X: Matrix, y: Any, withheld: Matrix) -> None:
         template = self._part("rbm")
@@ -293,16 +310,25 @@ class RBMRecommender(RegressorMixin, Estimator):
         (self.users_, rows), (self.items_, items) = factorise(user_ids), factorise(item_ids)
         shape = len(self.users_), len(self.items_)
         indptr, items, values = matrix.from_triples(rows, items, values, shape)
+
+        def describe(position: int) -> str:
+            row, item = matrix.find_cell(indptr, items, position)
+            return f"user {show_id(self.users_, row)}, item {show_id(self.items_, item)}"
+
         if levels is None:
+            values = matrix.clip_strays(values, describe)
             self.levels_, _ = matrix.find_levels(values, len(user_ids), matrix.N_BINS)
         else:
             self.levels_ = np.sort(np.array(levels, float))
             matrix.warn_if_off_scale(values, self.levels_[0], self.levels_[-1])
+            values = values.clip(self.levels_[0], self.levels_[-1])
         self._rating_range = float(values.min()), float(values.max())
         ratings = Ratings(indptr, items, matrix.nearest_levels(values, self.levels_))
         if withheld is None:
             return ratings
-        user_ids, item_ids = id_columns(withheld, "withheld")
+        user_ids, item_ids = self._read_other_pairs(withheld, "withheld")
+        check_same_family("withheld's user ids", user_ids, "those of X", self.users_)
+        check_same_family("withheld's item ids", item_ids, "those of X", self.items_)
         unknown = np.full(len(user_ids), len(self.levels_), np.uint8)
         marks = self._tabulate(self.users_, user_ids, item_ids, unknown)
         return matrix.overlay(marks, ratings, len(self.items_))
@@ -357,7 +383,8 @@ class RBMRecommender(RegressorMixin, Estimator):
             raise ValueError("history must be a pair (X_new, y_new): a table of ids, and ratings.")
         if not len(history[0]):
             return self._look_up(distinct, None)
-        user_ids, item_ids = id_columns(history[0], "history")
+        user_ids, item_ids = self._read_other_pairs(history[0], "history")
+        check_same_family("history's user ids", user_ids, "those asked for", distinct)
         warn_if_strangers(
             "history's item", item_ids, locate(self.items_, item_ids) >= 0, self.items_
         )
@@ -418,7 +445,7 @@ class RBMRecommender(RegressorMixin, Estimator):
     def _candidates(self, items: Any) -> Array:
         if items is None:
             return np.arange(len(self.items_))
-        ids = as_ids([items] if np.isscalar(items) else items, "items")
+        ids = one_or_many(items, "items", self.items_)
         positions = locate(self.items_, ids)
         warn_if_strangers("item", ids, positions >= 0, self.items_)
         return np.unique(positions[positions >= 0])
@@ -434,7 +461,9 @@ def _check_ratings(y: Any, n_pairs: int, name: str) -> Array:
     if y is None:
         raise ValueError("RBMRecommender requires y to be passed, but the target y is None.")
     with refusing_text(name):
-        values = check_array(y, ensure_2d=False, dtype=[np.float64, np.float32], input_name=name)
+        values = check_array(
+            gaps_as_nan(y), ensure_2d=False, dtype=[np.float64, np.float32], input_name=name
+        )
     values = column_or_1d(values, warn=True)
     if len(values) != n_pairs:
         raise ValueError(f"{name} has {len(values)} ratings for {n_pairs} (user, item) pairs.")

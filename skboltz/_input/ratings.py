@@ -1,6 +1,8 @@
 """From users' matrices and rating values to the CSR of levels that the kernels read."""
 
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,11 +12,14 @@ from .._kernels.ratings import bucket
 from .._networks.ratings import Ratings
 from .._parallel.shards import split
 from .._typing import Array, Matrix
+from .gaps import gaps_as_nan
 from .validation import check_magnitude, check_structure
 
 MAX_LEVELS, N_BINS = 255, 16
 LARGEST_RATING = 1e15  # sums of squares must fit in float32
 _VALUES_PER_BLOCK = 2**16
+# Mistyped ratings are one, or at most this share; fewer ratings than this show no scale.
+_STRAY_SHARE, _FEWEST_FOR_SCALE = 0.01, 10
 
 
 def from_triples(rows: Array, items: Array, levels: Array, shape: tuple[int, int]) -> Ratings:
@@ -88,13 +93,33 @@ def refuse_long_table(X: Matrix) -> None:
 def zero_is_rating(X: Matrix) -> bool:
     """What a 0 means in training data whose levels are not given."""
     if not sparse.issparse(X):
-        return bool(np.isnan(X.max()))
+        if has_nan := bool(np.isnan(X.max())):
+            _refuse_two_kinds_of_gap(X)
+        return has_nan
     if np.count_nonzero(X.data) < X.nnz:
         raise ValueError(
             "X stores zeros, which could be ratings or gaps. If they are ratings, list 0 in "
             "`levels`; if not, call X.eliminate_zeros() or give `levels` without 0."
         )
     return False
+
+
+def _refuse_two_kinds_of_gap(X: Array) -> None:
+    """A few NaN among many zeros do not show that the zeros are ratings."""
+    blocks = split(len(X), _VALUES_PER_BLOCK // X.shape[1])
+    n_gaps = sum(np.count_nonzero(np.isnan(X[rows])) for rows in blocks)
+    n_zeros = sum(np.count_nonzero(X[rows] == 0) for rows in blocks)
+    # Real zeros are 0.3% of Jester, and a fifth of the ratings on an even scale from 0 to 4.
+    if n_zeros <= max(3 * n_gaps, 0.02 * X.size):
+        return
+    highest = np.fmax.reduce(X, None)
+    if sum(np.count_nonzero(X[rows] == highest) for rows in blocks) + n_gaps + n_zeros < X.size:
+        row = np.isnan(X.max(axis=1)).argmax()
+        raise ValueError(
+            f"X has {n_zeros} zeros and only {n_gaps} NaN, the first in row {row}, column "
+            f"{np.isnan(X[row]).argmax()}, so the zeros could be ratings or gaps. Mark all gaps in "
+            "one way, or give `levels`, with 0 only if it is a rating."
+        )
 
 
 def rated_cells(X: Matrix, keep_zeros: bool) -> tuple[Array, Array, Array]:
@@ -115,6 +140,52 @@ def rated_cells(X: Matrix, keep_zeros: bool) -> tuple[Array, Array, Array]:
     check_magnitude("X", values, LARGEST_RATING)
     items = items.view(np.uint32) if items.itemsize == 4 else items.astype(np.uint32)
     return indptr.astype(np.int64), np.ascontiguousarray(items), values
+
+
+def _most_strays(n_ratings: int) -> int:
+    return max(int(_STRAY_SHARE * n_ratings), 1)
+
+
+def clip_strays(values: Array, describe: Callable[[int], str]) -> Array:
+    """The ratings, with any that lie a whole scale away from the rest moved to its nearest end.
+
+    `describe` says where the rating at some position came from.
+    """
+    if len(values) < _FEWEST_FOR_SCALE:
+        return values
+    sample = np.sort(values[:: len(values) // _VALUES_PER_BLOCK + 1]).astype(float)
+    bulk = sample[_most_strays(len(sample)) : -_most_strays(len(sample))]
+    if bulk[0] == bulk[-1]:
+        return values
+    low, high, least, greatest = bulk[0], bulk[-1], values.min(), values.max()
+    step, blocks = np.diff(np.unique(bulk)).min(), split(len(values), _VALUES_PER_BLOCK)
+    while True:
+        # Skewed ratings hide part of their scale, so it is taken to reach 0 and to have five steps.
+        width = max(max(high, 0) - min(low, 0), 5 * step)
+        lower, upper = min(low, 0) - width, max(high, 0) + width
+        if lower < least and greatest < upper:
+            return values
+        parts = (
+            values[block][(values[block] > lower) & (values[block] < upper)] for block in blocks
+        )
+        ends = [end for part in parts if len(part) for end in (part.min(), part.max())]
+        if (min(ends), max(ends)) == (low, high):
+            break
+        low, high = float(min(ends)), float(max(ends))
+    _warn_of_strays(values, np.flatnonzero((values < low) | (values > high)), describe, low, high)
+    return values.clip(low, high)
+
+
+def _warn_of_strays(
+    values: Array, strays: Any, describe: Callable[[int], str], low: float, high: float
+) -> None:
+    warnings.warn(
+        f"{len(strays)} stray rating(s), such as {values[strays[0]]:g} for {describe(strays[0])}, "
+        f"are not on the scale of the rest, from {low:g} to {high:g}. Each counts as the nearest "
+        "level. Correct them, or list every possible rating in `levels`.",
+        UserWarning,
+        stacklevel=7,
+    )
 
 
 def find_levels(values: Array, n_samples: int, limit: int) -> tuple[Array, bool]:
@@ -146,19 +217,36 @@ def _binned_levels(values: Array, n_levels: int) -> Array:
     return levels
 
 
-def nearest_levels(values: Array, levels: Array, *, exact: bool = False) -> Array:
-    """The position of each value's nearest level. With `exact`, any other value is an error."""
-    positions = np.empty(len(values), np.uint8)
-    tolerance, cuts = 1e-3 * np.diff(levels).min(), (levels[:-1] + levels[1:]) / 2
+def nearest_levels(values: Array, levels: Array) -> Array:
+    """The position of each value's nearest level."""
+    positions, cuts = np.empty(len(values), np.uint8), (levels[:-1] + levels[1:]) / 2
     for block in split(len(values), _VALUES_PER_BLOCK):
         # Levels are few, so comparing with each beats a binary search.
-        found = positions[block] = (values[block] > cuts[:, None]).sum(axis=0, dtype=np.uint8)
-        if exact and (misses := np.abs(levels.take(found) - values[block]) > tolerance).any():
-            raise ValueError(
-                f"The rating {values[block][misses][0]:g} is not one of the model's levels, "
-                f"{np.array2string(levels, threshold=12)}. List every possible rating in `levels`."
-            )
+        positions[block] = (values[block] > cuts[:, None]).sum(axis=0, dtype=np.uint8)
     return positions
+
+
+def check_levels(
+    values: Array, levels: Array, positions: Array, describe: Callable[[int], str], *, lenient: bool
+) -> None:
+    """Refuse ratings that are not their nearest level; if `lenient`, only warn of a stray few."""
+    tolerance, misses = 1e-3 * np.diff(levels).min(), []
+    for block in split(len(values), _VALUES_PER_BLOCK):
+        errors = np.abs(levels.take(positions[block]) - values[block])
+        misses += (block.start + np.flatnonzero(errors > tolerance)).tolist()
+        if len(misses) > lenient * _most_strays(len(values)):
+            raise ValueError(
+                f"The rating {values[misses[0]]:g} is not one of the model's levels, "
+                f"{np.array2string(levels, threshold=12)}; it is for {describe(misses[0])}. List "
+                "every possible rating in `levels`."
+            )
+    if misses:
+        _warn_of_strays(values, misses, describe, levels[0], levels[-1])
+
+
+def find_cell(indptr: Array, items: Array, position: int) -> tuple[int, int]:
+    """The row and column of a stored rating."""
+    return int(np.searchsorted(indptr, position, side="right")) - 1, int(items[position])
 
 
 def warn_if_off_scale(values: Array, low: float, high: float) -> None:
@@ -204,7 +292,9 @@ def hold_out(
 def add_withheld(ratings: Ratings, withheld: Matrix, n_items: int, n_levels: int) -> Ratings:
     """Add the nonzero cells of `withheld` as ratings of unknown level."""
     withheld = check_array(
-        check_structure(withheld, "withheld"), accept_sparse="csr", input_name="withheld"
+        check_structure(gaps_as_nan(withheld), "withheld"),
+        accept_sparse="csr",
+        input_name="withheld",
     )
     if withheld.shape != (shape := (ratings.n_rows, n_items)):
         raise ValueError(f"withheld must have the shape of X, {shape}; got {withheld.shape}.")

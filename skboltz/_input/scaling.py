@@ -7,67 +7,78 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._parallel.shards import Team, split
+from .._parallel.shards import Team
 from .._typing import Array, Matrix
-from .validation import check_magnitude
+from .columns import UNIT_RANGE, sample_rows, warn_about_measurements, without_strays
+from .extremes import column_extremes, is_outside, merge_extremes, survey
 
-_CELLS_PER_BLOCK = 2**18
-_LARGEST_VALUE = 1e30  # a range must fit in float32
-_UNIT_RANGE = np.array([[0.0], [1.0]])
-
-
-def column_extremes(X: Matrix) -> Array:
-    """Each column's lowest and highest value, shape (2, n_columns); NaN where it has none."""
-    if sparse.issparse(X):
-        extremes = np.full((2, X.shape[1]), np.nan)
-        extremes[:, np.bincount(X.indices, minlength=X.shape[1]) < X.shape[0]] = 0
-        values = X.data.astype(float)
-        np.fmin.at(extremes[0], X.indices, values)
-        np.fmax.at(extremes[1], X.indices, values)
-    else:
-        extremes = np.array([np.fmin.reduce(X), np.fmax.reduce(X)], float)
-    check_magnitude("X", extremes, _LARGEST_VALUE)
-    return extremes
-
-
-def survey(X: Matrix, team: Team) -> Array:
-    """`column_extremes` in bounded memory."""
-    # A stored value of a sparse matrix takes several temporary arrays.
-    cells_per_row = max(X.size // X.shape[0], 1) * (8 if sparse.issparse(X) else 1)
-    blocks = split(X.shape[0], max(_CELLS_PER_BLOCK // cells_per_row, X.shape[1] // 16))
-    return merge_extremes(team.map(lambda rows: column_extremes(X[rows]), blocks))
-
-
-def merge_extremes(parts: list[Array]) -> Array:
-    """The extremes over several blocks of rows."""
-    return column_extremes(np.vstack(parts))
+# A model keeps this much of each column, against which to judge a stream's later chunks.
+_KEPT_ROWS, _KEPT_CELLS = 200, 2**15
+# Up to the size of iris, on which scikit-learn checks its estimators, a table counts as a trial.
+_TRIAL_ROWS = 150
 
 
 def range_from_extremes(extremes: Array) -> Array:
     """The values that count as 0 and 1 in each column: its own extremes if it leaves [0, 1]."""
-    low, high = extremes
-    stretched = ((low < 0) | (high > 1)) & (low < high)
-    return np.where(stretched, extremes, [np.fmin(low, 0), np.fmax(high, 1)])
+    if (np.abs(extremes) == 1).all() and (extremes < 0).any():
+        return np.outer([-1, 1], np.ones(extremes.shape[1]))  # spins, even those that never flip
+    return np.where(is_outside(extremes, UNIT_RANGE).any(axis=0), extremes, UNIT_RANGE)
+
+
+def _with_width(bounds: Array) -> Array:
+    """Bounds to divide by: those of a constant column are stretched to take in [0, 1]."""
+    low, high = bounds
+    return (
+        bounds
+        if (low < high).all()
+        else np.where(low < high, bounds, [low.clip(max=0), high.clip(1)])
+    )
 
 
 def fit_range(model: Any, X: Matrix, state: dict[str, Any], team: Team, *, resume: bool) -> Array:
-    """The model's `input_range_` once it has seen X. `state` keeps the extremes seen so far."""
+    """The model's `input_range_` once it has seen X. `state` keeps what earlier chunks showed."""
     extremes = survey(X, team)
     if not isinstance(model.input_range, str):
         bounds = np.outer(model.input_range, np.ones(extremes.shape[1]))
-    elif resume and is_other_scale(extremes, model.input_range_):
-        bounds = model.input_range_
-    else:
-        # A stream's range widens to what one fit on all of it would find.
-        state["extremes"] = merge_extremes([state.get("extremes", extremes), extremes])
-        bounds = range_from_extremes(state["extremes"])
-    warn_about_range(extremes, bounds)
-    return bounds
+        warn_about_range(extremes, bounds)
+        return bounds
+    learned = _learn_columns(X, extremes, state, team, getattr(model, "feature_names_in_", None))
+    if resume and is_other_scale(learned["extremes"], fitted := _with_width(model.input_range_)):
+        warn_about_range(extremes, fitted)
+        return model.input_range_
+    # A stream's range widens to what one fit on all of it would find.
+    state.update(learned)
+    return range_from_extremes(state["extremes"])
+
+
+def _learn_columns(
+    X: Matrix, extremes: Array, state: dict[str, Any], team: Team, names: Any
+) -> dict[str, Any]:
+    """The columns' ordinary extremes, a sample of their values, and the number of rows so far."""
+    unknown = np.full_like(extremes, np.nan)
+    known, kept = state.get("extremes", unknown), state.get("column_values", unknown[:0])
+    n_before = state.get("n_surveyed", state.get("n_rows", 0))
+    n_rows, ordinary = n_before + X.shape[0], merge_extremes([known, extremes])
+    is_unit = not is_outside(ordinary, UNIT_RANGE).any()
+    # While every value so far is kept, a stray among the first few can still be found out.
+    is_young = n_before <= len(kept)
+    if is_young or not (is_unit or np.array_equal(ordinary, known, equal_nan=True)):
+        sample = np.vstack([kept, sample_rows(X)])
+        if not is_unit:
+            earlier, trusted = (np.vstack([kept, unknown]), unknown) if is_young else (known, known)
+            ordinary = without_strays(X, sample, extremes, earlier, trusted, team, names)
+        if is_young:
+            kept = sample_rows(sample, _KEPT_ROWS, _KEPT_CELLS)
+            # Sorting each column keeps the users' rows out of a saved model.
+            kept = np.sort(np.where(is_outside(kept, ordinary), np.nan, kept), axis=0)
+    if not is_unit and n_before <= _TRIAL_ROWS < n_rows:
+        warn_about_measurements(np.vstack([kept, sample_rows(X)]), ordinary, names)
+    return {"extremes": ordinary, "column_values": kept, "n_surveyed": n_rows}
 
 
 def is_unit_range(bounds: Array) -> bool:
     """Whether values are probabilities as they stand."""
-    return not np.count_nonzero(bounds != _UNIT_RANGE)
+    return not np.count_nonzero(bounds != UNIT_RANGE)
 
 
 def to_input_scale(probabilities: Array, bounds: Array) -> Array:
@@ -75,7 +86,8 @@ def to_input_scale(probabilities: Array, bounds: Array) -> Array:
     if is_unit_range(bounds):
         return probabilities
     low, high = bounds.astype(probabilities.dtype)
-    return low * (1 - probabilities) + high * probabilities
+    # Rounding must not move a constant column.
+    return np.where(low < high, low * (1 - probabilities) + high * probabilities, low)
 
 
 def is_other_scale(extremes: Array, bounds: Array) -> bool:
@@ -92,7 +104,7 @@ class UnitRows:
     """Rows of X as probabilities with NaN gaps. X is never changed, nor converted as a whole."""
 
     def __init__(self, X: Matrix, bounds: Array, dtype: type) -> None:
-        self._X, self._bounds, self._dtype = X, bounds, dtype
+        self._X, self._bounds, self._dtype = X, _with_width(bounds), dtype
         self._is_unit = is_unit_range(bounds)
         self._extremes_seen: list[Array] | None = None
 

@@ -15,6 +15,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from .._typing import Array, Matrix
+from .gaps import gaps_as_nan
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def check_matrix(estimator: BaseEstimator, X: Matrix, *, reset: bool) -> Matrix:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == estimator.n_features_in_:
             return X
-    X = check_structure(X, "X")
+    X = check_structure(gaps_as_nan(X), "X")
     with refusing_text("X"):
         X = validate_data(estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
         if X.dtype.kind not in "biuf":

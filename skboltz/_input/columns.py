@@ -1,0 +1,175 @@
+"""What a table's columns hold besides binary data: stray values and measurements."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._parallel.shards import Team
+from .._typing import Array, Matrix
+from .extremes import (
+    CELLS_PER_BLOCK,
+    column_extremes,
+    is_outside,
+    merge_extremes,
+    row_blocks,
+    survey,
+)
+
+UNIT_RANGE = np.array([[0.0], [1.0]])
+_SAMPLE_ROWS = 1000
+# A stray is this many times as far from its column's median as any ordinary value: the first where
+# the column shows its scale well, the second where it has few values or a long tail. These and the
+# numbers of values that each needs flag nothing in MNIST, the digits, Poisson counts and wine.
+_RATIO, _CAUTIOUS_RATIO = 5, 50
+_SUPPORT, _CAUTIOUS_SUPPORT = 15, 5
+_STRAY_SHARE = 0.05
+_FEWEST_ALIKE = 16  # columns that make an image, or a table of counts
+
+
+def sample_rows(
+    X: Matrix, most_rows: int = _SAMPLE_ROWS, most_cells: int = CELLS_PER_BLOCK
+) -> Array:
+    """A dense float64 sample of the rows, always the same for one shape."""
+    size = min(most_rows, max(most_cells // X.shape[1], 1))
+    if size < X.shape[0]:
+        # Evenly spaced rows could fall in step with a pattern in the table.
+        X = X[np.sort(np.random.default_rng(0).choice(X.shape[0], size, replace=False))]
+    return np.asarray(X.toarray() if sparse.issparse(X) else X, float)
+
+
+def _ranked(ordered: Array, ranks: Array) -> Array:
+    return ordered[ranks.clip(0, len(ordered) - 1), np.arange(ordered.shape[1])]
+
+
+def _n_ordinary(n_values: Any) -> Any:
+    """How many of so many values cannot be strays."""
+    return n_values - np.ceil(_STRAY_SHARE * n_values).astype(int)
+
+
+def find_fences(
+    sample: Array, extremes: Array, trusted: Array, within: Callable[[Array], Array]
+) -> Array:
+    """The limits beyond which a value is a stray, shape (2, n_columns).
+
+    They start around the bulk of the `sample` and the `trusted` extremes, and move out until they
+    meet a wide gap, so that a long tail stays inside. `within(fences)` gives the data's extremes
+    inside some fences.
+    """
+    n_known = np.count_nonzero(~np.isnan(sample), axis=0)
+    centre = _ranked(np.sort(sample, axis=0), (n_known - 1) // 2)
+    distances = np.sort(np.abs(sample - centre), axis=0)
+    n_central = np.count_nonzero(distances == 0, axis=0)
+    support = n_known - n_central
+    bulk = _ranked(distances, _n_ordinary(n_known) - 1)
+    usual = _ranked(distances, (n_central + n_known - 1) // 2)
+    bulk = np.where(support >= _CAUTIOUS_SUPPORT, np.fmax(bulk, usual), bulk)
+    farthest = _ranked(distances, n_central + _n_ordinary(support) - 1)
+    is_two_valued = _ranked(distances, n_central) == farthest
+    is_spread = (support > n_central) & ~is_two_valued
+    is_firm = (support >= _SUPPORT) & (is_spread | is_two_valued)
+    ratio = np.select([is_firm, support >= _CAUTIOUS_SUPPORT], [_RATIO, _CAUTIOUS_RATIO], np.nan)
+
+    # Columns that mostly hold one value, such as rare pixels or words, show their scale together.
+    is_pooled = ~is_spread & (n_known >= _CAUTIOUS_SUPPORT)
+    pool = distances[:, is_pooled]
+    pool = np.sort(pool[pool > 0])
+    pooled = pool[_n_ordinary(len(pool)) - 1] if len(pool) >= _CAUTIOUS_SUPPORT else np.nan
+    is_pooled &= bulk <= _RATIO * pooled
+
+    def fences_around(inner: Array) -> Array:
+        reach = np.fmax(bulk, np.fmax.reduce(np.abs(inner - centre)))
+        shared = np.where(is_pooled, _RATIO * reach[is_pooled].max(initial=pooled), np.nan)
+        radius = np.fmin(ratio * reach, shared)
+        return np.array([centre - radius, centre + radius])
+
+    fences = fences_around(trusted)
+    while is_outside(extremes, fences).any():
+        wider = fences_around(merge_extremes([trusted, within(fences)]))
+        if not is_outside(wider, fences).any():
+            break
+        fences = wider
+
+    # If a single value is all that keeps the table within [0, 1], it needs no wide gap.
+    leaves = is_outside(extremes, UNIT_RANGE).any(axis=0)
+    is_lone = np.count_nonzero(is_outside(sample, UNIT_RANGE)) <= 1
+    if is_lone and np.count_nonzero(leaves) == 1 and not is_outside(trusted, UNIT_RANGE).any():
+        fences[:, leaves & (n_known >= 2 * _SUPPORT)] = UNIT_RANGE
+    return fences
+
+
+def without_strays(
+    X: Matrix,
+    sample: Array,
+    extremes: Array,
+    earlier: Array,
+    trusted: Array,
+    team: Team,
+    names: Any,
+) -> Array:
+    """The extremes of X and of the `earlier` values, leaving out strays and warning of them."""
+    everything = merge_extremes([extremes, earlier])
+
+    def within(fences: Array, kept: Array | None = None) -> Array:
+        return merge_extremes([survey(X, team, fences, kept), column_extremes(earlier, fences)])
+
+    fences = find_fences(sample, everything, trusted, within)
+    # Values from 0 to 1 are read as they stand, so among themselves they distort nothing.
+    fences[:, ~is_outside(everything, UNIT_RANGE).any(axis=0)] = np.nan
+    if not is_outside(everything, fences).any():
+        return everything
+    columns = np.flatnonzero(is_outside(extremes, fences).any(axis=0))
+    if not len(columns):
+        return within(fences)
+
+    def strays_in(rows: slice) -> Array:
+        block = X[rows][:, columns]
+        return is_outside(block.toarray() if sparse.issparse(block) else block, fences[:, columns])
+
+    counts = np.concatenate(team.map(lambda rows: strays_in(rows).sum(axis=1), row_blocks(X)))
+    row = int(np.argmax(counts))
+    column = columns[strays_in(slice(row, row + 1)).argmax()]
+    warnings.warn(
+        f"X has {counts.sum()} stray value(s), far from the rest of their column, such as "
+        f"{X[row, column]:g} in row {row}, column {_label(names, column)}. They are clipped to the "
+        "range of the rest. Correct them, write NaN if they are unknown, or set input_range.",
+        UserWarning,
+        stacklevel=6,
+    )
+    # A rare row with several strays is on another scale as a whole.
+    is_off = counts > 1
+    return within(fences, ~is_off if is_off.sum() <= max(len(counts) // 100, 1) else None)
+
+
+def warn_about_measurements(sample: Array, extremes: Array, names: Any) -> None:
+    """Name the columns that leave [0, 1] and mostly lie between their ends."""
+    low, high = extremes
+    n_between = np.count_nonzero((sample > low) & (sample < high), axis=0)
+    is_graded = 2 * n_between > np.count_nonzero(~np.isnan(sample), axis=0)
+    leaves = is_outside(extremes, UNIT_RANGE).any(axis=0)
+    is_count = (low >= 0) & ~(sample % 1 > 0).any(axis=0)
+    found = is_graded & leaves
+    if np.count_nonzero(is_count & leaves & ~is_graded) >= max(found.sum(), _FEWEST_ALIKE):
+        found &= ~is_count  # the common words among sparse counts
+    if found.any() and np.count_nonzero(varies := low < high) >= _FEWEST_ALIKE:
+        # Grey pixels span much the same range, in bytes or from one value for black.
+        bottom, top = np.quantile(low[varies], 0.1), np.quantile(high[varies], 0.9)
+        is_pixel = (is_count & (high <= 255)) | (np.mean(low[varies] == bottom) > 0.5)
+        if 2 * np.median((high - low)[varies]) >= (width := top - bottom):
+            found &= ~(is_pixel & (low >= bottom - width) & (high <= top + width))
+    if len(columns := np.flatnonzero(found)):
+        listed = ", ".join(_label(names, column) for column in columns[:20])
+        warnings.warn(
+            f"X seems to hold measurements in {len(columns)} column(s): {listed}"
+            f"{', ...' * (len(columns) > 20)}. A binary model reads each value as a probability "
+            "over its column's range, which keeps little of its structure. One-hot encode them, "
+            "for example with KBinsDiscretizer, or set input_range if they are intensities.",
+            UserWarning,
+            stacklevel=6,
+        )
+
+
+def _label(names: Sequence[str] | None, column: int) -> str:
+    return str(column) if names is None else repr(names[column])
