@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -7,13 +5,6 @@ from sklearn.datasets import load_digits
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
-
-
-def pytest_configure(config):
-    # numba takes no lock on its cache, and workers compile different kernels at the same time.
-    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-        folder = config.rootpath / "skboltz/_kernels/__pycache__" / worker
-        os.environ["NUMBA_CACHE_DIR"] = str(folder)
 
 
 @pytest.fixture

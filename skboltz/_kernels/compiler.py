@@ -8,6 +8,8 @@ import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 
+from .cache import KernelCache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Serial and GIL-free: numba's own thread pool aborts under concurrent callers and after a fork.
@@ -47,5 +49,5 @@ def summing_kernel(function: Function) -> Function:
 def _compile(function: Function, options: dict[str, Any]) -> Function:
     compiled = njit(**options)(function)
     with suppress(RuntimeError):
-        compiled.enable_caching()
+        compiled._cache = KernelCache(function)
     return cast(Function, compiled)
