@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from helpers import tastes
-from joblib import parallel_config
+from joblib import Parallel, cpu_count, delayed, parallel_config
 from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_array_equal
 
@@ -72,6 +72,18 @@ def test_shards_run_elsewhere_and_their_errors_come_back(backend):
         assert os.getpid() not in team.map_anywhere(lambda *_: os.getpid(), range(4), X, X)
         with pytest.raises(ZeroDivisionError):
             team.map_anywhere(lambda *_: 1 / 0, range(2), X, X)
+
+
+def test_a_call_inside_a_worker_stays_there_on_its_share_of_the_cores(backend):
+    def call():
+        with Team(None) as team:
+            places = team.map_anywhere(lambda *_: os.getpid(), range(4), None, None)
+            return team._cluster is None and set(places) == {os.getpid()}, team._thread_count()
+
+    with parallel_config(backend=backend, n_jobs=2):
+        for stayed, n_threads in Parallel()(delayed(call)() for _ in range(2)):
+            assert stayed
+            assert n_threads <= max(cpu_count() // 2, 1)
 
 
 @pytest.mark.parametrize("position", [0, 1])

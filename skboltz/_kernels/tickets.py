@@ -15,10 +15,18 @@ from numba.extending import intrinsic
 from .._typing import Array
 from .compiler import helper
 
-# A few milliseconds. By then the awaited thread has a long task, or no core.
-_MOST_LOOKS = 2**19
+# The spin takes a fraction of a millisecond. After it, the awaited thread has a long task or no
+# core, so the waiting one sleeps between its checks, for a few milliseconds in all.
+_N_SPINS, _N_SLEEPS, _MICROSECONDS_PER_SLEEP = 2**16, 32, 100
 # Counters sit on cache lines of their own.
 _SPACING = 16
+
+_new_lock = types.ExternalFunction("PyThread_allocate_lock", types.voidptr())
+_acquire = types.ExternalFunction(
+    "PyThread_acquire_lock_timed", types.intc(types.voidptr, types.longlong, types.intc)
+)
+_release = types.ExternalFunction("PyThread_release_lock", types.void(types.voidptr))
+_free_lock = types.ExternalFunction("PyThread_free_lock", types.void(types.voidptr))
 
 
 def new_board(n_queues: int) -> Array:
@@ -64,13 +72,25 @@ def _raise(typing_context: Any, board: Any, row: Any, count: Any) -> Any:
 
 
 @helper
+def _sleep(microseconds: int) -> None:
+    """Time out on a held lock of CPython's, which needs no GIL and exists on every system."""
+    lock = _new_lock()
+    _acquire(lock, 0, 0)
+    _acquire(lock, microseconds, 0)
+    _release(lock)
+    _free_lock(lock)
+
+
+@helper
 def claim(board: Array, queues: Array, stage_starts: Array, n_tickets: int) -> tuple[int, int]:
     """A queue out of `queues` and its next ticket; -1 if none is left, or none is ready for long.
 
     Each step has the same tasks, and `stage_starts` gives the first task of each one's stage.
     """
     n_queues = len(board) - 1
-    for _ in range(_MOST_LOOKS):
+    for attempt in range(_N_SPINS + _N_SLEEPS):
+        if attempt >= _N_SPINS:
+            _sleep(_MICROSECONDS_PER_SLEEP)
         is_over = True
         for k in range(len(queues)):
             ticket = _read(board, queues[k])

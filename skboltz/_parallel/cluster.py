@@ -2,7 +2,7 @@
 
 from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -10,7 +10,7 @@ from typing import Any, Self
 import joblib
 from joblib.parallel import get_active_backend
 
-from .blas import SINGLE_THREADED_BLAS
+from .blas import single_threaded_blas
 
 # Shards are pure, so a step that lost a worker can simply be run again.
 _ATTEMPTS = 3
@@ -28,8 +28,7 @@ class Cluster:
     def configured(cls, n_jobs: int | None) -> Self | None:
         """The cluster that `parallel_config` names, or None if threads should do the work."""
         backend, configured_n_jobs = get_active_backend(prefer="threads")
-        # Inside a worker, as in a grid search, the cluster is already busy with larger tasks.
-        if getattr(backend, "supports_sharedmem", False) or backend.nesting_level:
+        if getattr(backend, "supports_sharedmem", False) or _is_inside_worker(backend):
             return None
         n_jobs = n_jobs or configured_n_jobs or backend.default_n_jobs
         return None if n_jobs == 1 else cls(backend, n_jobs)
@@ -88,12 +87,22 @@ class Cluster:
                 yield joblib.load(path, mmap_mode="r")
 
 
+def _is_inside_worker(backend: Any) -> bool:
+    """There, as in a grid search, the cluster is already busy with larger tasks."""
+    if hasattr(backend, "client"):  # joblib leaves the nesting level at 0 in Dask's workers
+        from distributed import get_worker
+
+        with suppress(ValueError):
+            return get_worker() is not None
+    return bool(backend.nesting_level)
+
+
 def _run_shard(function: Callable[..., Any], *arguments: Any) -> Any:
     """A shard's own error is returned, which tells it apart from the loss of a worker."""
     if hasattr(arguments[0], "release"):
         raise ConnectionError("The cluster lost a worker while a step was being sent.")
     try:
-        with SINGLE_THREADED_BLAS:  # threaded BLAS may round differently
+        with single_threaded_blas():  # threaded BLAS may round differently
             return function(*arguments)
     except Exception as error:
         return error

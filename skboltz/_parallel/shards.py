@@ -8,8 +8,8 @@ import operator
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
-from functools import cached_property, partial
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import pairwise
 from math import inf
 from queue import SimpleQueue
@@ -21,7 +21,7 @@ from joblib import Parallel, cpu_count, delayed
 from joblib.parallel import get_active_backend
 
 from .._typing import Array
-from .blas import SINGLE_THREADED_BLAS
+from .blas import single_threaded_blas
 from .cluster import Cluster
 
 Shard = TypeVar("Shard")
@@ -29,9 +29,9 @@ Result = TypeVar("Result")
 
 # Multiply-adds below which a shard is not worth handing to another thread.
 _SMALLEST_SHARD = 8_000_000
-# Starting and stopping joblib costs over a millisecond. So helpers are hired when so many seconds
+# Starting and stopping joblib costs over a millisecond. So helpers start when so many seconds
 # of work lie ahead, or when the call has lasted so long that this cost is small.
-_WORK_WORTH_HIRING, _HIRING_DELAY = 0.005, 0.03
+_WORK_WORTH_THREADS, _HIRING_DELAY = 0.005, 0.03
 _helping = threading.local()
 
 
@@ -64,21 +64,26 @@ class Team:
 
     A `Parallel` call costs more than a training step, so helpers are dispatched once and then
     claim shards as they appear. The caller claims shards too, so a step finishes however few
-    threads joblib provides.
+    threads joblib provides. Outside its `with` block, a team starts nothing and the caller works
+    alone.
     """
 
     def __init__(self, n_jobs: int | None) -> None:
         self._n_jobs = n_jobs
-        self._n_helpers: int | None = None
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._n_helpers: int | None = 0  # None until they are needed
+        self._cluster: Cluster | None = None
+        self._seeks_cluster = False
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        self._blas_threads = self._cleanup.enter_context(SINGLE_THREADED_BLAS)
-        self._hiring_time = perf_counter() + _HIRING_DELAY
+        self._blas_threads = self._cleanup.enter_context(single_threaded_blas())
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._n_helpers, self._seeks_cluster = None, True
+        self._start_time = perf_counter() + _HIRING_DELAY
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._n_helpers, self._cluster, self._seeks_cluster = 0, None, False
         self._cleanup.close()
         # numba wraps a Ctrl-C that arrives while a kernel is returning arrays.
         while isinstance(error, SystemError):
@@ -104,14 +109,13 @@ class Team:
 
         `function` must be pure and picklable. Workers get `lasting` once, `current` each time.
         """
+        if self._seeks_cluster:
+            self._cluster, self._seeks_cluster = Cluster.configured(self._n_jobs), False
+            if self._cluster is not None:
+                self._cleanup.callback(self._cluster.close)
         if self._cluster is None:
             return self.map(partial(function, lasting, current), shards)
         return self._cluster.map(function, shards, lasting, current)
-
-    @cached_property
-    def _cluster(self) -> Cluster | None:
-        cluster = Cluster.configured(self._n_jobs)
-        return cluster and self._cleanup.enter_context(closing(cluster))
 
     def run(self, tasks: Sequence[Callable[[], None]], work: float) -> None:
         """Call tasks of different kinds, sharing them if `work` multiply-adds make that pay."""
@@ -122,12 +126,12 @@ class Team:
                 task()
 
     def gather(self, function: Callable[[int, int], None], most: int) -> None:
-        """Call `function(seat, n_seats)` on up to `most` threads, which keep their seats.
+        """Call `function(rank, n_threads)` on up to `most` threads, which keep their ranks.
 
-        A seat may stay empty, or be taken twice, so any one call must be able to do all the work.
+        A rank may be missing, or come twice, so any one call must be able to do all the work.
         """
-        n_seats = min(most, 1 + (self._n_helpers or 0)) if most > 1 and self._has_helpers() else 1
-        self.map(lambda _: function(getattr(_helping, "seat", 0), n_seats), range(n_seats))
+        n_threads = min(most, 1 + (self._n_helpers or 0)) if most > 1 and self._has_helpers() else 1
+        self.map(lambda _: function(getattr(_helping, "rank", 0), n_threads), range(n_threads))
 
     def _share(self, job: "_Job") -> list[Any]:
         try:
@@ -138,46 +142,48 @@ class Team:
             job.abandon()
 
     def _has_helpers(self) -> bool:
-        if self._n_helpers is None and perf_counter() > self._hiring_time:
-            self._hire()
+        if self._n_helpers is None and perf_counter() > self._start_time:
+            self._start_helpers()
         return bool(self._n_helpers)
 
     def expect(self, seconds: float) -> None:
         """Announce so much work, so that helpers need not wait for the first shard to end."""
-        if seconds > _WORK_WORTH_HIRING:
-            self._hiring_time = -inf
+        if seconds > _WORK_WORTH_THREADS:
+            self._start_time = -inf
 
-    def _hire(self) -> None:
+    def _start_helpers(self) -> None:
         n_threads = self._thread_count()
         self._n_helpers = n_threads - 1
         if self._n_helpers:
             parallel = Parallel(n_threads, backend="threading", return_as="generator", batch_size=1)
-            helpers = parallel(delayed(self._help)(seat) for seat in range(1, n_threads))
+            helpers = parallel(delayed(self._help)(rank) for rank in range(1, n_threads))
             # These run last to first, and each does even if Ctrl-C lands in another.
             self._cleanup.callback(list, helpers)
-            self._cleanup.callback(self._await_helpers, parallel)
+            self._cleanup.callback(_await_tasks, parallel, self._n_helpers)
             for _ in range(self._n_helpers):
                 self._cleanup.callback(self._jobs.put, None)
-
-    def _await_helpers(self, parallel: Parallel) -> None:
-        # joblib sleeps for 10 ms unless its tasks have already finished when it first looks.
-        for _ in range(20):
-            if parallel.n_completed_tasks < (self._n_helpers or 0):
-                sleep(1e-5)
 
     def _thread_count(self) -> int:
         n_jobs = get_active_backend()[1] if self._n_jobs is None else self._n_jobs
         if n_jobs is None:
-            # Take the threads that BLAS had: joblib's workers and threadpoolctl limit those.
-            return self._blas_threads
+            # joblib's workers and threadpoolctl limit BLAS, but BLAS knows nothing of CPU quotas.
+            return int(min(self._blas_threads or inf, cpu_count()))
         # joblib's own count for -1 would be that of a whole cluster, if one is configured.
         return int(n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
 
-    def _help(self, seat: int) -> None:
-        _helping.seat = seat
-        while job := self._jobs.get():
-            _helping.job = job
-            job.work()
+    def _help(self, rank: int) -> None:
+        _helping.rank = rank
+        with single_threaded_blas():  # some libraries have a setting for each thread
+            while job := self._jobs.get():
+                _helping.job = job
+                job.work()
+
+
+def _await_tasks(parallel: Parallel, n_tasks: int) -> None:
+    # joblib sleeps for 10 ms unless its tasks have already finished when it first looks.
+    for _ in range(20):
+        if parallel.n_completed_tasks < n_tasks:
+            sleep(1e-5)
 
 
 def checkpoint() -> None:
