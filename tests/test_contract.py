@@ -1,17 +1,14 @@
 """What every estimator promises in production: threads, processes, odd input and saved models."""
 
 import gc
-import os
 import pickle
 import pickletools
 import shutil
 import signal
-import subprocess
-import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import joblib
@@ -24,6 +21,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_allclose, assert_array_equal
+from processes import python
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from subjects import BINARY_CALLS, SUBJECTS
@@ -51,15 +49,6 @@ def allowing_refusals():
             raise
 
 
-def python(code, cwd=TESTS, **environment):
-    command = [sys.executable, "-c", code]
-    result = subprocess.run(
-        command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
 @each_subject
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @given(data=st.data())
@@ -71,6 +60,10 @@ def test_any_input_gives_an_answer_or_a_clear_error(subject, data):
     X = data.draw(arrays(float, shapes, elements=NUMBERS))
     y = data.draw(arrays(float, X.shape[:1], elements=NUMBERS))
     original, model = X.copy(), subject.fit()
+    # Rows like those of the fit have an answer, so refusing everything does not pass.
+    rows = data.draw(st.lists(st.integers(0, len(subject.X) - 1), min_size=1, max_size=5))
+    for call in subject.calls:
+        assert np.isfinite(call(model, subject.X[rows])).all()
     for training in (None, getattr(model, "partial_fit", model.fit), model.fit):
         with allowing_refusals():
             if training:
@@ -84,7 +77,7 @@ def test_any_input_gives_an_answer_or_a_clear_error(subject, data):
 @pytest.mark.parametrize("minimise", [anneal, evolve])
 @given(arrays(float, st.integers(0, 4).map(lambda n: (n, n)), elements=NUMBERS))
 def test_any_energy_gives_an_answer_or_a_clear_error(minimise, Q):
-    with allowing_refusals():
+    with nullcontext() if (np.abs(Q) < 1e300).all() else allowing_refusals():
         assert np.isfinite(minimise(Energy.from_qubo(Q), random_state=0).energies).all()
 
 
@@ -262,16 +255,22 @@ def heeding_interrupts():
 def test_ctrl_c_ends_a_long_call_and_its_threads(call, monkeypatch):
     call(2)  # loading a kernel runs finalisers, which would drop the interrupt too
     monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
-    work, pressed = skboltz._parallel.shards._Job.work, threading.Lock()
+    work, pressed, helpers = skboltz._parallel.shards._Job.work, threading.Lock(), set()
 
     def press_once_helpers_are_busy(job):
-        if threading.current_thread() is not threading.main_thread() and pressed.acquire(False):
-            signal.raise_signal(signal.SIGINT)
+        if threading.current_thread() is not threading.main_thread():
+            helpers.add(threading.current_thread())
+            if pressed.acquire(False):
+                signal.raise_signal(signal.SIGINT)
         work(job)
 
     monkeypatch.setattr("skboltz._parallel.shards._Job.work", press_once_helpers_are_busy)
     with heeding_interrupts(), pytest.raises(KeyboardInterrupt):
         call(10**7)
+    assert helpers
+    for helper in helpers:
+        helper.join(30)
+        assert not helper.is_alive()
 
 
 def through_joblib(model, path):
