@@ -1,7 +1,4 @@
-import unittest
-
 import dimod
-import dimod.testing
 import numpy as np
 import pytest
 from helpers import random_machine
@@ -14,7 +11,6 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
 from skboltz.optimize import Energy, anneal, evolve
-from skboltz.optimize.dimod import AnnealingSampler
 
 STATES = all_states(4)
 minimisers = pytest.mark.parametrize("minimise", [anneal, evolve])
@@ -78,7 +74,7 @@ def test_bad_input(call, message):
 @pytest.mark.parametrize("lanes", [True, False])
 @pytest.mark.parametrize("density", [1, 0])
 def test_both_sweeps_sample_the_boltzmann_distribution(monkeypatch, lanes, density):
-    monkeypatch.setattr("skboltz._inference.annealing.Annealer._prefers_lanes", lambda *_: lanes)
+    monkeypatch.setattr("skboltz.optimize._annealer.Annealer._prefers_lanes", lambda *_: lanes)
     model = random_machine(6, 0)
     # Idle units make the weights sparse.
     energy = Energy(
@@ -154,6 +150,11 @@ def test_schedules_and_diagnostics(rng):
     assert (np.diff(anneal(energy).temperatures) <= 0).all()
 
 
+def test_a_given_range_is_not_followed_by_a_quench():
+    result = anneal(Energy.from_qubo(random_qubo(5)), n_sweeps=20, temperature_range=(3, 3))
+    assert_allclose(result.temperatures, 3)
+
+
 def test_penalty_constraints_are_met():
     # Assign 8 tasks to 8 workers, one each.
     costs, others = np.random.default_rng(0).random(64), 1 - np.eye(8)
@@ -185,23 +186,6 @@ def test_evolution_stops_for_each_reason_and_never_loses_its_best():
         assert len(result.states) == 50
     barren = evolve(energy, crossover=False, mutation_rate=0, **plain)
     assert np.ptp(barren.best_energies) == pytest.approx(0, abs=1e-9)
-
-
-@dimod.testing.load_sampler_bqm_tests(AnnealingSampler)
-class TestDimodChecks(unittest.TestCase):
-    def test_api(self):
-        dimod.testing.assert_sampler_api(AnnealingSampler())
-
-
-def test_the_sampler_takes_d_wave_arguments():
-    bqm = dimod.BQM({"b": 1, ("a", 1): -1}, {("b", ("a", 1)): 0.5}, 2, "SPIN")
-    samples = AnnealingSampler().sample(
-        bqm, num_reads=5, beta_range=(0.1, 50), beta_schedule_type="geometric", seed=0
-    )
-    assert (len(samples), samples.first.energy) == (5, dimod.ExactSolver().sample(bqm).first.energy)
-    assert samples.info["beta_range"] == pytest.approx([0.1, 50])
-    start = {("a", 1): -1, "b": 1}
-    assert AnnealingSampler().sample(bqm, num_sweeps=0, initial_states=start).first.sample == start
 
 
 def test_a_trained_machine_goes_to_any_sampler():

@@ -1,9 +1,7 @@
 """Sweeps over units with arbitrary couplings, which must be updated one at a time.
 
-A unit turns on when its field exceeds `threshold` times the temperature. Two loops apply that rule.
-`sweep_chains` keeps one chain's fields up to date and pays only for flips, which suits dense
-weights and few chains. `sweep_lanes` recomputes each field for 64 chains at once, without a branch,
-which suits sparse weights.
+A unit turns on when its field exceeds `threshold` times the temperature. Each chain's fields are
+kept up to date, so a sweep pays only for flips.
 
 Weights are CSR arrays. For dense weights `indices` is None and `values` the flattened matrix.
 """
@@ -16,10 +14,6 @@ from .._typing import Array
 from .compiler import helper, kernel
 from .elementary import log, sigmoid
 from .noise import advance, uniform
-from .tiles import TILE_BYTES, sum_tile
-
-N_LANES = TILE_BYTES // 4
-_POOL_SIZE = 4096
 
 
 @helper
@@ -85,45 +79,6 @@ def sweep_chains(
                     state[unit] = turns_on
                     gains[sweep, chain] += change * (field[unit] - origin[unit])
                     _add_row(field, unit, change, indptr, indices, values)
-    return gains
-
-
-@kernel
-def sweep_lanes(
-    states: Array,
-    biases: Array,
-    indptr: Array,
-    indices: Array,
-    values: Array,
-    temperatures: Array,
-    keys: Array,
-) -> Array:
-    """Metropolis sweeps of `states`, of shape (n_units, N_LANES), driven by the first key.
-
-    Returns how much each sweep raised -E, shape (n_sweeps, N_LANES).
-    """
-    gains = np.zeros((len(temperatures), N_LANES), np.float32)
-    zeros, fields = np.zeros((1, N_LANES), np.float32), np.empty((1, N_LANES), np.float32)
-    # Fresh noise would cost more than the rest of the update. Each unit instead reads its lanes'
-    # noise from a random place in a pool, part of which is drawn anew for every sweep.
-    pool = np.empty(_POOL_SIZE + N_LANES, np.float32)
-    for sweep in range(len(temperatures)):
-        salt, temperature = advance(keys, 0), temperatures[sweep]
-        n_fresh = min(4 * len(states) + N_LANES, len(pool)) if sweep else len(pool)
-        fresh = pool[sweep * n_fresh % (len(pool) - n_fresh + 1) :]
-        for entry in range(n_fresh):
-            fresh[entry] = threshold(uniform(salt, entry), np.float32(0), True)
-        salt = advance(keys, 0)
-        for unit in range(len(states)):
-            positions = (0, 0, indptr[unit], indptr[unit + 1], 0, 0)
-            sum_tile(fields, zeros, states, indices, values, positions)
-            bias, first = biases[unit], np.uint64(uniform(salt, unit) * _POOL_SIZE)
-            for lane in range(states.shape[1]):
-                field, old = fields[0, lane] + bias, states[unit, lane]
-                noise = (np.float32(1) - old - old) * pool[first + np.uint64(lane)]
-                new = np.float32(field > temperature * noise)
-                gains[sweep, lane] += (new - old) * field
-                states[unit, lane] = new
     return gains
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .._inference.annealing import Annealer
 from .._input.validation import instance
 from .._typing import Array
 from .energy import Energy
@@ -24,7 +23,6 @@ class Problem:
             biases = (energy.biases + energy.weights @ self._fixed)[self._free]
             energy = Energy(energy.weights[self._free][:, self._free], biases, energy(self._fixed))
         self.energy = energy
-        self.annealer = Annealer(energy.weights, energy.biases)
 
     def check_initial_states(self, initial_states: Any) -> Array:
         """The free units of the given states, shape (n_states, n_free)."""

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .._inference.annealing import cooling_schedule
 from .._input.validation import NONE, check_arguments, integer, one_of, sequence
 from .._parallel.shards import Team
 from .._random import Purpose, as_seed, stream
 from .._typing import Array, Seed
+from ._annealer import Annealer
 from ._problem import Problem
+from ._schedule import Range, cooling_schedule
 from .energy import Energy
 
 _RULES = {
@@ -74,11 +75,12 @@ def anneal(
     n_sweeps : int, default=None
         Sweeps in each run. None is 1,000, or the length of a custom schedule.
     schedule : {"auto", "geometric", "linear"} or array-like, default="auto"
-        How the temperature falls. "auto" is near linear and ends with a few sweeps at zero. An
-        array lists temperatures, which are held for equal shares of `n_sweeps`.
+        How the temperature falls. "auto" is near linear, and ends with a few sweeps at zero unless
+        `temperature_range` is given. An array lists temperatures, which are held for equal shares
+        of `n_sweeps`.
     temperature_range : (hot, cold), default=None
-        The ends of a named schedule. None derives them from the depths of a few local minima, so
-        the unit of energy does not matter.
+        The ends of a named schedule. None derives a range for each scale of the energy from the
+        depths of a few local minima, and also offers strongly coupled units a flip together.
     clamp : dict of unit to {0, 1}, or array-like of shape (n,), default=None
         Units to hold fixed. In an array, NaN marks a free unit.
     initial_states : array-like of shape (n,) or (n_states, n), default=None
@@ -119,21 +121,23 @@ def anneal(
         states = problem.check_initial_states(initial_states)
         states = states[np.arange(n_reads or len(states)) % len(states)]
 
-    annealer = problem.annealer
+    is_automatic = isinstance(schedule, str) and temperature_range is None
+    annealer = Annealer(problem.energy.weights, problem.energy.biases, clusters=is_automatic)
     with Team(n_jobs) as team:
         if isinstance(schedule, str):
-            if temperature_range is None:
-                hot, cold = np.multiply(annealer.temperature_range(), annealer.scale)
-            else:
-                hot, cold = temperature_range
-            n_sweeps = 1000 if n_sweeps is None else n_sweeps
-            temperatures = cooling_schedule(schedule, hot, cold, n_sweeps)
+            temperatures = cooling_schedule(
+                schedule,
+                [Range(*temperature_range)]
+                if temperature_range is not None
+                else annealer.temperature_ranges(),
+                1000 if n_sweeps is None else n_sweeps,
+                quench=is_automatic and schedule == "auto",
+            )
         else:
             temperatures = np.array(schedule, float)
             if n_sweeps is not None and len(temperatures):
                 temperatures = temperatures[np.arange(n_sweeps) * len(schedule) // max(n_sweeps, 1)]
-        falls = annealer.run(states, temperatures / annealer.scale, rng, team)
+        falls = annealer.run(states, temperatures, rng, team)
     states, energies = problem.ranked(states)
-    return AnnealResult(
-        states, energies, temperatures, energies.mean() + falls.sum() - falls.cumsum()
-    )
+    later_falls = np.r_[falls, 0][:0:-1].cumsum()[::-1]
+    return AnnealResult(states, energies, temperatures, energies.mean() + later_falls)

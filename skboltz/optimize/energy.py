@@ -155,10 +155,14 @@ class Energy:
             With the model's variables, in their order, as `labels`.
         """
         labels = list(bqm.variables)
-        binary = bqm.change_vartype("BINARY", inplace=False)
-        linear, (rows, columns, values), offset = binary.to_numpy_vectors(labels)
+        linear, (rows, columns, values), offset = bqm.to_numpy_vectors(labels)
         pairs = sparse.csr_array((values.astype(float), (rows, columns)), (len(labels),) * 2)
-        return cls(-(pairs + pairs.T), -linear, offset, labels)
+        if bqm.vartype.name == "BINARY":
+            return cls(-(pairs + pairs.T), -linear, offset, labels)
+        # dimod would convert in the model's own precision, which may be float32.
+        energy = cls.from_ising(linear.astype(float), pairs, float(offset))
+        energy.labels = labels
+        return energy
 
     def to_bqm(self) -> Any:
         """This energy as a binary ``dimod.BinaryQuadraticModel``; needs the ``dimod`` extra."""

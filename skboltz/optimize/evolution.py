@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._inference.annealing import cooling_schedule
 from .._input.validation import AUTO, FLAG, PROBABILITY, check_arguments, integer
 from .._parallel.shards import Team
 from .._random import Purpose, as_seed, stream
 from .._typing import Array, Seed
+from ._annealer import Annealer
 from ._problem import Problem
+from ._schedule import Range, cooling_schedule
 from .energy import Energy
 
 # Cool enough for a child to keep most of what it inherits.
@@ -110,12 +111,15 @@ def evolve(
         random_state=random_state,
     )
     problem, rng = Problem(energy, clamp), stream(as_seed(random_state), Purpose.DRAW)
-    energy, annealer = problem.energy, problem.annealer
+    energy = problem.energy
+    annealer = Annealer(energy.weights, energy.biases, clusters=True)
     rate = 1 / max(energy.n_units, 2) if isinstance(mutation_rate, str) else mutation_rate
     # Without fields in spin form, a state and its mirror image are the same solution.
-    tilt = energy.biases + energy.weights.sum(axis=1) / 2
-    is_mirrored = bool(np.abs(tilt).max(initial=0) <= 1e-8 * annealer.scale)
-    tolerance = 1e-9 * annealer.scale
+    is_mirrored = not annealer.moves.fields.any()
+    ranges = [
+        Range(max(_POLISH_HEAT * hot, cold), cold, weight)
+        for hot, cold, weight in annealer.temperature_ranges()
+    ]
 
     states = problem.random_states(population_size, rng)
     if initial_states is not None:
@@ -124,14 +128,16 @@ def evolve(
     states, energies = _survivors(states, energy(states), population_size, is_mirrored)
     best, stop_reason = [energies[0]], "generation_limit"
     with Team(n_jobs) as team:
-        hot, cold = annealer.temperature_range()
-        polish = cooling_schedule("auto", max(_POLISH_HEAT * hot, cold), cold, n_polish_sweeps)
         for generation in range(1, n_generations + 1):
             children = _breed(states, crossover, rate, is_mirrored, rng)
+            # Heat for one scale erases what a child inherits at smaller ones, so they take turns.
+            scales = ranges[(generation - 1) % len(ranges) :]
+            polish = cooling_schedule("auto", scales, n_polish_sweeps, quench=True)
             annealer.run(children, polish, rng, team)
             pool = np.vstack([states, children]), np.r_[energies, energy(children)]
             states, energies = _survivors(*pool, population_size, is_mirrored)
             best.append(energies[0])
+            tolerance = 1e-7 * ranges[-1].cold + 4 * np.spacing(abs(best[-1]))
             if population_size > 1 and np.ptp(energies) <= tolerance:
                 stop_reason = "converged"
                 break
