@@ -158,7 +158,7 @@ class RatingsRBM(TrainedModel):
             lambda levels: 2 <= len(set(levels)) == len(levels) <= matrix.MAX_LEVELS,
         )
         | NONE,
-        "dropout": Allowed("0", lambda value: np.array_equal(value, 0)) | FRACTION,
+        "dropout": Allowed("0", lambda value: np.asarray(value).tolist() == 0) | FRACTION,
     }
     _structure = ("n_components", "algorithm", "visible", "conditional", "rank", "levels")
 
