@@ -9,7 +9,7 @@ from .ratings import RatingsRBM
 from .rbm import BernoulliRBM2
 from .recommender import RBMRecommender
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BernoulliRBM2",

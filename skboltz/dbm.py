@@ -56,17 +56,17 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
         Epochs. "auto" makes about ``max(5000, 80 * sqrt(n_samples))`` steps of 100 rows, in at
         most 1,000 epochs.
     n_gibbs_steps : int or "auto", default="auto"
-        Gibbs sweeps per step. "auto" is 5, or 1 under tempering.
+        Gibbs sweeps per step. "auto" is 5.
     n_mean_field_steps : int, default=5
         Mean-field sweeps per step. After training, each row is swept until it settles.
     posterior_sampling : float, default=0.5
         The share of each minibatch whose upper layers are sampled from the mean field before the
-        gradient is taken. 0 is purely variational, and leaves many upper units idle; 1 keeps them
-        all in use, but loosens the bound.
+        gradient is taken. More loosens the bound. 0 is purely variational: it also stops the
+        amplifying of idle upper units, and so leaves many idle.
     n_chains : int or "auto", default="auto"
-        Persistent chains. "auto" is `batch_size`, from 10 to 100, or to 50 under tempering.
+        Persistent chains. "auto" is `batch_size`, from 10 to 100.
     n_temperatures : int, default=10
-        Copies of each chain under parallel tempering.
+        Rungs of each ladder under parallel tempering.
     alpha : float or "auto", default="auto"
         Precision of a Gaussian prior on the weights: the weight decay on the mean gradient is
         ``alpha / n_samples``. "auto" is ``min(n_features / 25, 12)``, or less on
@@ -78,7 +78,7 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
         Step as if each unit were centred on its mean. The fitted weights are plain either way.
     input_range : (low, high) or "auto", default="auto"
         The values that count as 0 and 1. With "auto", values in [0, 1] are probabilities, and a
-        column that leaves [0, 1] is mapped onto it from its observed range.
+        column that leaves [0, 1] is mapped onto it from its observed range, leaving out strays.
     shuffle : bool, default=True
         Visit the rows in a new order in each epoch.
     early_stopping : bool, default=False
@@ -392,4 +392,5 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
     def _prior(self, network: LayeredNetwork, n_rows: int) -> Prior:
         from_scratch = not self.pretrain and self.algorithm != "multi_prediction"
         upper_rate = _UPPER_RATE if from_scratch else 1.0
-        return Prior(self._weight_decay(network, n_rows), 0.0, self.sparsity, upper_rate)
+        amplifies = self.posterior_sampling > 0 and len(network.layers) > 2
+        return Prior(self._weight_decay(network, n_rows), 0.0, self.sparsity, upper_rate, amplifies)

@@ -1,7 +1,6 @@
 """Filling in missing values inside a Pipeline."""
 
 import math
-from functools import partial
 from typing import ClassVar, Self
 
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
@@ -26,7 +25,7 @@ class BoltzmannImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     Parameters
     ----------
     estimator : BoltzmannMachine, BernoulliRBM2 or DeepBoltzmannMachine, default=None
-        The model to clone and fit; None is ``BoltzmannMachine(algorithm="pcd")`` with enough
+        The model to clone and fit; None is ``BoltzmannMachine()`` with enough
         epochs to see 200,000 rows: conditional probabilities need less training than a likelihood.
     method : {"mean", "mode", "sample"}, default="mean"
         How the model's `complete` fills the gaps.
@@ -60,7 +59,7 @@ class BoltzmannImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         "estimator": instance("one of skboltz's models of binary data", BinaryModel) | NONE,
         "method": COMPLETION_METHODS,
     }
-    _default_parts: ClassVar = {"estimator": partial(BoltzmannMachine, algorithm="pcd")}
+    _default_parts: ClassVar = {"estimator": BoltzmannMachine}
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from scipy.special import logit
 
 from ._estimator.base import resolve
 from ._estimator.binary_model import BinaryModel
+from ._inference.mixture import Mixture
 from ._inference.posterior import posterior_means
 from ._inference.tempering import traverse
 from ._input.scaling import UnitRows, to_input_scale
@@ -75,11 +76,11 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
         most 1,000 epochs.
     n_gibbs_steps : int or "auto", default="auto"
         Sweeps of the free phase in each step; for "classic", the sweeps over which each phase
-        collects co-occurrences. "auto" is 2, or 1 under tempering.
+        collects co-occurrences. "auto" is 2.
     n_chains : int or "auto", default="auto"
-        Chains in the free phase. "auto" is `batch_size`, from 10 to 100, or to 50 under tempering.
+        Chains in the free phase. "auto" is `batch_size`, from 10 to 100.
     n_temperatures : int, default=10
-        Copies of each chain under parallel tempering.
+        Rungs of each ladder under parallel tempering.
     alpha : float or "auto", default="auto"
         Strength of the prior. The penalty on the summed log-likelihood is, for each weight,
         ``alpha * (l1_ratio * |w| + (1 - l1_ratio) * w**2 / 2)``. "auto" is as in `BernoulliRBM2`.
@@ -92,7 +93,7 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
         Step as if each unit were centred on its mean. The fitted weights are plain either way.
     input_range : (low, high) or "auto", default="auto"
         The values that count as 0 and 1. With "auto", values in [0, 1] are probabilities, and a
-        column that leaves [0, 1] is mapped onto it from its observed range.
+        column that leaves [0, 1] is mapped onto it from its observed range, leaving out strays.
     shuffle : bool, default=True
         Visit the rows in a new order in each epoch.
     early_stopping : bool, default=False
@@ -238,7 +239,8 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
     def transform(self, X: Matrix) -> Array:
         """The hidden units' posterior means; without any, each unit's mean given all the others.
 
-        Exact if a row has at most 12 unknown units, and by mean field otherwise.
+        Exact if a row has at most 12 unknown units, and otherwise by mean field, or by
+        sampling if the row has gaps.
 
         Parameters
         ----------
@@ -314,9 +316,8 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
 
         def settle(data: UnitRows, rows: slice) -> None:
             states = posterior_means(network, data.take(rows))
-            traverse(
-                network, states, key.repeat(len(states)), path, base=np.zeros_like(network.biases)
-            )
+            base = Mixture.uniform(network.n_units)
+            traverse(network, base, states, key.repeat(len(states)), path)
             recalled[rows] = states[:, : network.n_visible]
 
         self._for_blocks(X, network, settle)

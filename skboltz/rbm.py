@@ -51,16 +51,16 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         Epochs. "auto" makes about ``max(5000, 80 * sqrt(n_samples))`` steps of 100 rows, in at
         most 1,000 epochs.
     n_gibbs_steps : int or "auto", default="auto"
-        Gibbs sweeps per step. More give a better likelihood and cost more. "auto" is 5 for
-        "pcd" and otherwise 1.
+        Gibbs sweeps per step. More give a better likelihood and cost more. "auto" is 5, or 1
+        for "cd".
     algorithm : {"auto", "pcd", "pt", "cd"}, default="auto"
         Persistent chains, persistent chains with parallel tempering, or contrastive divergence.
         "pt" weighs distant modes correctly; "cd" learns good features but poor likelihoods. "auto"
-        is "pt" for 21 to 150 features if `n_iter` and `n_gibbs_steps` are "auto", else "pcd".
+        starts as "pcd", and turns to "pt" if the chains stick or miss a part of the data.
     n_chains : int or "auto", default="auto"
-        Persistent chains. "auto" is `batch_size`, from 10 to 100, or to 50 under tempering.
+        Persistent chains. "auto" is `batch_size`, from 10 to 100.
     n_temperatures : int, default=10
-        Copies of each chain under parallel tempering.
+        Rungs of each ladder under parallel tempering.
     alpha : float or "auto", default="auto"
         Precision of a Gaussian prior on the weights: the weight decay on the mean gradient is
         ``alpha / n_samples``. "auto" is ``min(n_features / 25, 12)``, or less on
@@ -72,7 +72,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         Step as if each unit were centred on its mean. The fitted weights are plain either way.
     input_range : (low, high) or "auto", default="auto"
         The values that count as 0 and 1. With "auto", values in [0, 1] are probabilities, and a
-        column that leaves [0, 1] is mapped onto it from its observed range.
+        column that leaves [0, 1] is mapped onto it from its observed range, leaving out strays.
     shuffle : bool, default=True
         Visit the rows in a new order in each epoch.
     early_stopping : bool, default=False
@@ -105,8 +105,8 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         The values that count as 0 and 1 in each column.
     history_ : list of dict
         Per epoch: ``epoch``, ``train_loss``, ``hidden_activity``, and where they apply
-        ``validation_loss`` and ``swap_rate``. A loss is the log-loss per cell of predicting a
-        fifth of some rows' cells from the rest.
+        ``validation_loss``, and under tempering ``swap_rate`` and ``n_modes``. A loss is the
+        log-loss per cell of predicting some cells, each from the rest of its row.
     n_iter_ : int
         Epochs trained so far.
     n_features_in_ : int
@@ -342,6 +342,22 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         if is_unit_range(self.input_range_):
             return samples
         return to_input_scale(samples.astype(float_type(X)), self.input_range_)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names that `BernoulliRBM` gives its units: ``bernoullirbm0``, ``bernoullirbm1``, ...
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Only checked against the names seen in `fit`.
+
+        Returns
+        -------
+        names : ndarray of str objects
+            One for each column of `transform`.
+        """
+        n_units = len(super().get_feature_names_out(input_features))
+        return np.array([f"bernoullirbm{unit}" for unit in range(n_units)], object)
 
     @property
     def _n_features_out(self) -> int:

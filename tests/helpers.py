@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+from scipy.special import logsumexp
 
 from skboltz import BernoulliRBM2, BoltzmannMachine, DeepBoltzmannMachine
 
@@ -42,3 +43,37 @@ def tastes(n_users=200, n_items=40, density=0.4, seed=0):
     liking = rng.normal(size=(n_users, 2)) @ rng.normal(size=(2, n_items))
     stars = np.clip(np.round(3 + 0.8 * liking + rng.normal(0, 0.4, liking.shape)), 1, 5)
     return stars * (rng.random(stars.shape) < density)
+
+
+class Clusters:
+    """Random binary centres with flipped bits; the rarest has `skew` of the commonest's rows."""
+
+    def __init__(self, width, n_clusters, noise, skew=1.0, seed=0):
+        rng = np.random.default_rng(seed)
+        self.centres, shares = (
+            rng.random((n_clusters, width)) < 0.5,
+            np.geomspace(1, skew, n_clusters),
+        )
+        shares /= shares.sum()
+        rows = self.centres[rng.choice(n_clusters, 2000, p=shares)] ^ (
+            rng.random((2000, width)) < noise
+        )
+        self.train, self.test = np.split(rows, 2)
+        flips = self.distances(self.test)
+        terms = np.log(shares) + flips * np.log(noise) + (width - flips) * np.log1p(-noise)
+        self.source_score = logsumexp(terms, axis=1).mean()
+        # What it costs any model to estimate the centres' cells from 1,000 rows.
+        self.estimation_loss = n_clusters * width / 2000
+
+    def distances(self, rows):
+        return (rows[:, None] != self.centres).sum(axis=2)
+
+    def shares(self, rows):
+        return np.bincount(self.distances(rows).argmin(axis=1), minlength=len(self.centres)) / len(
+            rows
+        )
+
+    def assert_learned_by(self, model, tolerance=2.0):
+        assert self.source_score - tolerance < model.score(self.test) < self.source_score + 0.3
+        ratios = self.shares(model.sample(2000, n_steps=40)) / self.shares(self.train)
+        assert 0.5 < ratios.min() <= ratios.max() < 2

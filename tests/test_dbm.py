@@ -105,7 +105,7 @@ def test_pretraining_alone_learns_and_tolerates_gaps(binary_digits, monkeypatch)
 
 
 def test_history_shows_a_dead_layer(binary_digits):
-    model = DeepBoltzmannMachine((20, 6), n_iter=30, random_state=0).fit(binary_digits[0])
+    model = DeepBoltzmannMachine((20, 6), n_iter=80, random_state=0).fit(binary_digits[0])
     assert model.history_[-1]["in_use_2"] > 0.8
     model.coefs_[1][:] = 0
     last = (
@@ -114,6 +114,15 @@ def test_history_shows_a_dead_layer(binary_digits):
         .history_[-1]
     )
     assert (last["in_use_1"] > 0.8, last["in_use_2"]) == (True, 0)
+
+
+@pytest.mark.parametrize(("seed", "n_iter"), [(0, "auto"), (1, "auto"), (2, 700)])
+def test_every_layer_stays_in_use(binary_digits, seed, n_iter):
+    train, test = binary_digits
+    model = DeepBoltzmannMachine((64, 32, 16), n_iter=n_iter, random_state=seed).fit(train)
+    layers = np.split(model.transform(test).std(axis=0) > 0.05, [64, 96])
+    assert min(layer.mean() for layer in layers) >= 0.7
+    assert model.score(test) > -17
 
 
 @pytest.mark.parametrize(("algorithm", "rate"), [("pcd", 0.01), ("multi_prediction", 0.006)])

@@ -20,6 +20,7 @@ def mean_gradient(model, X, rng, n_steps=20):
         np.tile(X, (4000 // len(X), 1)).astype(np.float32),
     )
     with Team(1) as team:
+        rule.review(network, lambda n_rows, rng: batch[:n_rows], 0, rng, team)
         steps = [rule.gradient(network, batch, rng, team) for _ in range(n_steps + 5)][5:]
     weights = np.mean([step.weights() for step in steps], axis=0)
     return weights, np.mean([step.biases for step in steps], axis=0)

@@ -10,8 +10,11 @@ from oracle import Oracle, all_states, assert_drawn_from
 from scipy.special import logsumexp
 
 from skboltz import BernoulliRBM2
+from skboltz._inference import tempering
+from skboltz._inference.mixture import Mixture
 from skboltz._inference.posterior import variational_bound
 from skboltz._inference.tempering import exchange
+from skboltz._parallel.shards import Team
 from skboltz._random import chain_keys
 from skboltz.optimize import anneal, evolve
 
@@ -102,13 +105,32 @@ def test_to_energy_and_its_minimisers(model):
         )
 
 
-def test_parallel_tempering_keeps_the_model_distribution(model, rng):
+def random_mixture(n_components, n_units, rng):
+    return Mixture(rng.uniform(0.2, 1, n_components), rng.normal(0, 1.5, (n_components, n_units)))
+
+
+@pytest.mark.parametrize("n_components", [1, 3])
+def test_parallel_tempering_keeps_the_model_distribution(model, rng, n_components):
     network = model._network(np.float32)
+    base = random_mixture(n_components, network.n_units, rng)
     ladders, keys = np.zeros((8000, 4, network.n_units), np.float32), chain_keys(rng, 32000)
     for _ in range(30):
-        swap_rate = exchange(network, ladders, keys, np.linspace(1, 0, 4, dtype=np.float32))
-    assert 0.2 < swap_rate < 1
+        rates = exchange(network, base, ladders, keys, np.linspace(1, 0, 4, dtype=np.float32))
+    assert 0.2 < rates.mean() < 1
     assert_drawn_from(ladders[:, 0, :5], Oracle.of(model).visible())
+    first_means = base.means[:, None, :5]
+    chances = np.where(all_states(5), first_means, 1 - first_means).prod(axis=2)
+    assert_drawn_from(ladders[:, -1, :5], base.shares @ chances)
+
+
+@pytest.mark.parametrize("n_steps", [3, 300])
+def test_annealing_from_any_mixture_is_unbiased(model, rng, n_steps):
+    network = model._network(np.float32)
+    base, n_chains = random_mixture(3, network.n_units, rng), 150_000 // n_steps
+    with Team(1) as team:
+        _, log_weights = tempering.anneal(network, base, n_chains, n_steps, rng, team)
+    ratios = np.exp(log_weights - Oracle.of(model).log_z)
+    assert abs(ratios.mean() - 1) < 4 * ratios.std() / np.sqrt(n_chains) < 0.25
 
 
 def test_ais_on_tiny_models(model):
@@ -134,16 +156,15 @@ def two_wells(n_visible, depth, tilt):
     return np.full((1, n_visible), 2.0 * depth), np.full(n_visible, -depth), [hidden_bias]
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_mode_that_annealing_misses_does_not_flatter_the_model():
+def test_a_mode_that_plain_annealing_misses_is_counted():
     X = np.repeat([[0.0] * 60, [1.0] * 60], [97, 3], axis=0)
     model = BernoulliRBM2(1, n_iter=0, random_state=0).fit(np.repeat(X, 20, axis=0))
     model.components_, model.intercept_visible_, model.intercept_hidden_ = two_wells(60, 4, 20)
     model.set_params(warm_start=True).fit(np.repeat(X[[0, -1]], 500, axis=0))
     exact, estimate = model.log_partition().value, model.log_partition(method="ais", n_steps=500)
-    assert estimate.forward < exact - 10
-    assert estimate.value > exact - 1
-    assert estimate.stderr > 1
+    assert estimate.value == pytest.approx(exact, abs=0.1)
+    assert estimate.reverse == pytest.approx(exact, abs=0.1)
+    assert estimate.stderr < 0.1
 
 
 @pytest.mark.usefixtures("approximate")

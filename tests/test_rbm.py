@@ -149,6 +149,11 @@ def test_clusters_planted_in_wide_sparse_data_are_recovered(rng):
     )
 
 
+def test_features_have_the_names_that_bernoulli_rbm_gives_them(binary_digits):
+    peer = BernoulliRBM(25, n_iter=1).fit(binary_digits[0])
+    assert_array_equal(converted(peer).get_feature_names_out(), peer.get_feature_names_out())
+
+
 def test_a_row_has_one_score(binary_digits):
     train, test = binary_digits
     model = BernoulliRBM2(40, n_iter=5, random_state=0).fit(train)

@@ -102,7 +102,7 @@ def binary_set(data, name):
         return [file[part].astype(np.float32) for part in ("train", "test")]
 
 
-def likelihood_bracket(model, X, **options):
+def likelihood_both_ways(model, X, **options):
     """The mean log-likelihood by forward and by reverse AIS."""
     log_z = model.log_partition(**options)
     evidence = model.score(X) + model.log_partition().value

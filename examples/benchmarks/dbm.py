@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from common import binary_mnist, grey_mnist, likelihood_bracket, race, report, timed
+from common import binary_mnist, grey_mnist, likelihood_both_ways, race, report, timed
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
@@ -20,7 +20,7 @@ ROUTES = {
 def report_bound(model, X, test, **options):
     seconds = timed(model.fit, X)[1]
     report("fit", f"{seconds:.0f} s, {model.history_[-1]['in_use_2']:.0%} of the top units in use")
-    report("test bound", likelihood_bracket(model, test, **options))
+    report("test bound", likelihood_both_ways(model, test, **options))
     some = test[:1000]
     gain = model.score_samples(some, n_importance_samples=200).mean() - model.score(some)
     report("importance sampling adds", f"{gain:.2f}")

@@ -8,7 +8,7 @@ from common import (
     binary_mnist,
     binary_set,
     grey_mnist,
-    likelihood_bracket,
+    likelihood_both_ways,
     on_one_thread,
     peak_memory,
     race,
@@ -54,7 +54,7 @@ def likelihood(data):
     report("fit", f"{seconds:.0f} s")
     score, seconds = timed(model.score, test)
     report("first score", f"{score:.2f} in {seconds:.1f} s")
-    report("with 50,000 AIS steps", likelihood_bracket(model, test, n_steps=50_000))
+    report("with 50,000 AIS steps", likelihood_both_ways(model, test, n_steps=50_000))
 
 
 def features(data):
@@ -103,7 +103,7 @@ def record(data):
     X, test = binary_mnist(data)
     model = BernoulliRBM2(500, n_iter=120, n_gibbs_steps=10, random_state=0)
     report("fit", f"{timed(model.fit, X)[1]:.0f} s")
-    report("with 50,000 AIS steps", likelihood_bracket(model, test, n_steps=50_000))
+    report("with 50,000 AIS steps", likelihood_both_ways(model, test, n_steps=50_000))
 
 
 PARTS = [speed, likelihood, features, density]

@@ -133,7 +133,8 @@ class TrainedModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
                 return self._keep(draft, learner)
         except KeyboardInterrupt:
             if learner is not None:
-                self._keep(draft, learner)
+                with team:
+                    self._keep(draft, learner)
             raise
 
     def _keep(self, draft: Self, learner: Learner) -> Self:
@@ -147,7 +148,7 @@ class TrainedModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
 
     def _resumed_training_state(self) -> dict[str, Any]:
         for name, fitted in self._training["structure"].items():
-            if not np.array_equal(fitted, getattr(self, name)):
+            if np.asarray(fitted).tolist() != np.asarray(getattr(self, name)).tolist():
                 raise ValueError(
                     f"{name} was {fitted!r} when training began, so training cannot go on with "
                     f"{getattr(self, name)!r}. Call fit with warm_start=False to start again."

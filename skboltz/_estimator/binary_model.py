@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
 from .._inference import partition, posterior
 from .._inference.enumeration import total_enumeration_cost
+from .._inference.mixture import Mixture
+from .._inference.modes import Modes, survey_modes
 from .._inference.partition import LogPartition
 from .._inference.sampling import sample_visible
 from .._input.scaling import UnitRows, is_unit_range, to_input_scale
@@ -94,7 +97,7 @@ class BinaryModel(BinaryTraining[Net]):
         ----------
         method : {"auto", "exact", "ais"}, default="auto"
             "auto" is exact if the sum has at most 2**30 terms, and otherwise annealed importance
-            sampling (AIS), run forwards and in reverse to bracket the truth.
+            sampling (AIS), from a mixture of the model's modes, checked by a run in reverse.
         n_steps : int, default=None
             Temperatures for AIS. None lengthens the run until its standard error is 0.05 nat, or
             for about ten seconds.
@@ -117,13 +120,33 @@ class BinaryModel(BinaryTraining[Net]):
             return self._estimate_log_partition(method, n_steps, n_chains)
         return self._kept_log_partition()
 
-    def _kept_log_partition(self) -> LogPartition:
+    def _kept(self, name: str, compute: Callable[[], Any]) -> Any:
+        """The plain data that `compute` returns, computed once until the weights change."""
         fingerprint = _fingerprint(self._network(np.dtype(self._training["dtype"]).type))
-        known_for, fields = self._memo.get("log_partition", (None, {}))
+        known_for, value = self._memo.get(name, (None, None))
         if known_for != fingerprint:
-            fields = asdict(self._estimate_log_partition("auto", None, 128))
-            self._memo["log_partition"] = fingerprint, fields
-        return LogPartition(**fields)
+            value = compute()
+            self._memo[name] = fingerprint, value
+        return value
+
+    def _kept_log_partition(self) -> LogPartition:
+        def estimate() -> dict[str, Any]:
+            return asdict(self._estimate_log_partition("auto", None, 128))
+
+        return LogPartition(**self._kept("log_partition", estimate))
+
+    def _kept_modes(self, network: Network, team: Team) -> Mixture:
+        def survey() -> tuple[Array, Array]:
+            state = self._training
+            rng = stream(state["seed"], Purpose.PARTITION, 1)
+            anchors = state["anchors"].astype(np.float32)
+            typical = np.vstack([anchors, *state.get("chains", ())[:500]])
+            if "modes" in state:
+                typical = Mixture(*state["modes"][:2]).draw(500, rng)
+            modes = survey_modes(network, typical, anchors, rng, team)
+            return modes.shares, modes.biases
+
+        return Mixture(*self._kept("modes", survey))
 
     def _estimate_log_partition(
         self, method: str, n_steps: int | None, n_chains: int
@@ -140,13 +163,13 @@ class BinaryModel(BinaryTraining[Net]):
                 return partition.exact_log_partition(network, team)
             network = self._network(np.float32)
             network.prepare_sampling()
-            anchors = self._anchors(network)
+            modes = self._kept_modes(network, team)
             rng = stream(self._training["seed"], Purpose.PARTITION)
             if n_steps is not None:
                 return partition.annealed_log_partition(
-                    network, anchors, n_chains, n_steps, rng, team
+                    network, modes, n_chains, n_steps, rng, team
                 )
-            estimate = partition.converged_log_partition(network, anchors, n_chains, rng, team)
+            estimate = partition.converged_log_partition(network, modes, n_chains, rng, team)
         if estimate.stderr > 1:
             warnings.warn(
                 f"This model's chains mix poorly: log Z is only known to be "
@@ -154,24 +177,17 @@ class BinaryModel(BinaryTraining[Net]):
                 "by as much. Persistent chains, a lower learning_rate or a higher "
                 "alpha give models that mix better.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=6,
             )
         return estimate
-
-    def _anchors(self, network: Network) -> Array:
-        """States in the regions that training visited."""
-        anchors = self._training["anchors"]
-        chains = self._training.get("chains", anchors)
-        coldest = chains.reshape(len(chains), -1, network.n_units)[: len(anchors), 0]
-        return np.vstack([anchors, coldest], dtype=np.float32)
 
     def sample(
         self, n_samples: int = 1, *, n_steps: int = 1000, random_state: Seed = None
     ) -> Array:
         """Draw visible vectors from the model.
 
-        Small models are sampled exactly. Otherwise each sample ends a chain that is annealed from
-        independent units; resampling on the way gives separate modes their proper shares.
+        Small models are sampled exactly. Otherwise each sample ends a chain that is annealed from a
+        mixture with the model's modes and their shares. The first call finds those modes.
 
         Parameters
         ----------
@@ -191,7 +207,9 @@ class BinaryModel(BinaryTraining[Net]):
         check_arguments(n_samples=n_samples, n_steps=n_steps)
         rng = stream(self._draw_seed(random_state), Purpose.DRAW)
         with Team(self.n_jobs) as team:
-            samples = sample_visible(self._network(np.float32), n_samples, n_steps, rng, team)
+            network = self._network(np.float32)
+            modes = partial(self._kept_modes, network, team)
+            samples = sample_visible(network, modes, n_samples, n_steps, rng, team)
         return to_input_scale(samples.astype(self._training["dtype"]), self.input_range_)
 
     def complete(
@@ -210,7 +228,8 @@ class BinaryModel(BinaryTraining[Net]):
             Rows with gaps.
         method : {"mean", "sample", "mode"}, default="mean"
             Each cell's posterior mean, a joint draw of the row's missing cells, or their most
-            probable values. Exact for rows with few gaps. "mean" and "mode" are deterministic.
+            probable values. Exact for rows with few gaps, and otherwise by annealed importance
+            sampling. "mean" and "mode" are deterministic.
         minimizer : callable, default=None
             For "mode": `skboltz.optimize.anneal` or `evolve`, or a `functools.partial` of one with
             its own schedule. It minimises the energy over each row's missing and hidden units
@@ -325,6 +344,8 @@ class BinaryModel(BinaryTraining[Net]):
         """
         data = UnitRows(X, self.input_range_, network.weights.dtype.type)
         data.watch()
+        if "modes" in self._training and len(modes := Modes(*self._training["modes"])) > 1:
+            network.modes = modes.shares, logit(modes.means().clip(1e-4, 1 - 1e-4))
         if X.size > _ROWS_WORTH_PADDING * X.shape[1]:
             network.detach()
         width = network.n_units - (X.shape[1] - data.compact_width if is_product else 0)

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from functools import partial
 from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -13,9 +14,11 @@ from .._parallel.shards import Team, split
 from .._random import Purpose, chain_keys, stream
 from .._training.binary import BinaryLearner, CompletionProbe, Prior
 from .._training.loop import Plan
+from .._training.mixing import MonitoredChains
 from .._training.optimizer import Optimizer
 from .._training.restricted import fastest_learner
-from .._training.rules import ClampedPhase, ParallelTempering, PersistentChains, Rule
+from .._training.rules import ClampedPhase, PersistentChains, Rule
+from .._training.tempering import TemperedChains
 from .._typing import Array, Matrix
 from .base import TrainedModel, resolve
 
@@ -136,6 +139,7 @@ class BinaryTraining(TrainedModel, Generic[Net]):
             # Tiny data is repeated, so that sampled hidden units are not needlessly noisy.
             fewest = min(resolve(self.batch_size, _BATCH_SIZE), _BATCH_SIZE) // 2
             rows = np.tile(rows, max(fewest // len(rows), 1))
+        learner.rows = rows
         if not resume:
             self._warm_up(learner, rows, plan)
         return learner, rows, plan
@@ -204,24 +208,26 @@ class BinaryTraining(TrainedModel, Generic[Net]):
             held = np.sort(rng.choice(n_rows, n_held, replace=False))
             probes["validation_loss"] = CompletionProbe(data, held, seed)
             rows = np.delete(rows, held)
-        n_watched = min(len(rows), max(len(rows) // 50, 10), 256)
+        n_watched = min(len(rows), max(len(rows) // 50, 10), 128)
         watched = rng.choice(rows, n_watched, replace=False)
         return rows, {"train_loss": CompletionProbe(data, watched, seed), **probes}
 
-    def _n_chains(self, most: int = _BATCH_SIZE) -> int:
-        return resolve(self.n_chains, min(max(resolve(self.batch_size, most), 10), most))
+    def _n_chains(self) -> int:
+        size = resolve(self.batch_size, _BATCH_SIZE)
+        return resolve(self.n_chains, min(max(size, 10), _BATCH_SIZE))
 
     def _persistent_rule(self, network: Network, clamped: ClampedPhase, n_sweeps: int) -> Rule:
-        """Plain or tempered persistent chains; `n_sweeps` is the default for plain ones."""
-        # Narrower data mixes by itself, and ten temperatures cannot melt wider data.
-        pays = 20 < network.n_visible <= WIDE_DATA and self.n_iter == self.n_gibbs_steps == "auto"
-        if self.algorithm == "pt" or (self.algorithm == "auto" and pays):
-            ladders = self._persistent_chains(network, self._n_chains(50), self.n_temperatures)
-            return ParallelTempering(
-                clamped, ladders, resolve(self.n_gibbs_steps, 1), self._training
-            )
-        chains = self._persistent_chains(network, self._n_chains())
-        return PersistentChains(clamped, chains, resolve(self.n_gibbs_steps, n_sweeps))
+        """Plain or tempered persistent chains, with `n_sweeps` by default."""
+        state, chains = self._training, self._persistent_chains(network, self._n_chains())
+        parts = clamped, chains, resolve(self.n_gibbs_steps, n_sweeps)
+        tempered = partial(TemperedChains, *parts, self.n_temperatures, state)
+        if self.algorithm == "pcd":
+            state.pop("modes", None)
+            state.pop("ladders", None)
+            return PersistentChains(*parts)
+        if self.algorithm == "pt" or "modes" in state:
+            return tempered()
+        return MonitoredChains(*parts, tempered, state)
 
     def _persistent_chains(self, network: Network, *shape: int) -> Array:
         """The stored chains, or new ones near the units' means if there are none of this shape."""
@@ -237,10 +243,7 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         state, network = self._training, learner.network
         # A stream of many small chunks renews the anchors only now and then.
         if learner.optimizer.n_steps >= 1.5 * state.get("anchored_at", 0):
-            rows = learner.probes["train_loss"].rows[:_N_ANCHORS]
-            seeds, free = network.start(learner.data.take(rows))
-            network.mean_field(seeds, free, 2, 0.0)
-            self._drop_anchors(network, seeds, learner.team)
+            self._store_anchors(network, _anchor_seeds(learner, state["seed"]), learner.team)
             state["anchored_at"] = learner.optimizer.n_steps
         self._install(cast(Net, network))
 
@@ -263,13 +266,13 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         network.sweep(states, chain_keys(rng, len(states)), 4 * _ANCHOR_SWEEPS)
         network.means = (states.sum(axis=0) + 0.5) / (len(states) + 1)
         with Team(1) as team:
-            self._drop_anchors(network, states, team)
+            self._store_anchors(network, states, team)
         exact.means = network.means
         exact.detach()
         self._install(exact)
 
-    def _drop_anchors(self, network: Network, seeds: Array, team: Team) -> None:
-        """Keep model samples from the neighbourhood of `seeds`, for reverse AIS to start from."""
+    def _store_anchors(self, network: Network, seeds: Array, team: Team) -> None:
+        """Keep model samples from the neighbourhood of `seeds`, to search for the modes from."""
         rng = stream(self._training["seed"], Purpose.START, 2, len(self.history_))
         network.mirror = None  # early stopping may have put earlier weights back
         network.prepare_sampling()
@@ -282,6 +285,23 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         self._training["means"] = network.means
         self._store_network(network, np.dtype(self._training["dtype"]).type)
         self._memo = {"n_draws": 0}
+
+
+def _anchor_seeds(learner: BinaryLearner, seed: int) -> Array:
+    """States at some random training rows, and at those that the model favours most."""
+    network, rng = learner.network, stream(seed, Purpose.START, 4)
+    n_rows = min(max(4 * learner.optimizer.n_steps, _N_ANCHORS), _ROWS_FOR_MEANS)
+    rows = rng.choice(learner.rows, min(n_rows, len(learner.rows)), replace=False)
+
+    def settle(rows: Array) -> Array:
+        states, free = network.start(learner.data.take(rows))
+        network.mean_field(states, free, 2, 0.0)
+        return states
+
+    shards = split(len(rows), max(2**17 // network.n_units, 16))
+    energies = learner.team.map(lambda part: -network.negative_energy(settle(rows[part])), shards)
+    favoured = np.argsort(np.concatenate(energies))[: _N_ANCHORS // 4]
+    return settle(rows[np.union1d(np.arange(len(rows))[:_N_ANCHORS], favoured)])
 
 
 def _count_values(data: UnitRows, rows: Array, n_columns: int, rng: np.random.Generator) -> Array:

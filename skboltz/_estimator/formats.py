@@ -5,13 +5,19 @@ from typing import Any
 import numpy as np
 
 # Raise this, and add a migration, whenever stored attributes change their meaning.
-PICKLE_FORMAT = 2
+PICKLE_FORMAT = 3
 
 
 def migrate(state: dict[str, Any], saved_format: int) -> dict[str, Any]:
     """An estimator's attributes in the current format."""
     if saved_format < 2 and "moments" in state.get("_training", {}):
         state = {**state, "_training": _without_momentum(state)}
+    if saved_format < 3 and np.ndim(state.get("_training", {}).get("chains")) == 3:
+        # Each chain had its own ladder of hotter copies.
+        training = {
+            name: value for name, value in state["_training"].items() if name != "ladder_span"
+        }
+        state = {**state, "_training": {**training, "chains": training["chains"][:, 0].copy()}}
     return state
 
 

@@ -1,7 +1,6 @@
-"""log Z: exact, or bracketed by annealed importance sampling (AIS) in both directions."""
+"""log Z: exact, or by annealed importance sampling (AIS), checked by a run in reverse."""
 
 import math
-from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,8 @@ from .._parallel.shards import Team
 from .._random import chain_keys
 from .._typing import Array
 from .enumeration import ExactPosterior, log_sum_exp
-from .tempering import annealing_path, effective_sample_size, traverse_in_shards
+from .mixture import Mixture, resample
+from .tempering import anneal, annealing_path, effective_sample_size, normalise, traverse_in_shards
 
 # Terms in the largest exact sum: about a second's work.
 MAX_EXACT_TERMS = 2**30
@@ -19,6 +19,8 @@ _TARGET_STDERR = 0.05
 # Steps times weights in the first automatic run, and in the longest: about ten seconds' work.
 _FIRST_WORK, _MAX_WORK = 1e7, 7e9
 _FEWEST_STEPS, _MOST_STEPS = 256, 65_536
+# The share of chains that is spread over all modes alike, in case one was weighed too lightly.
+_SPARE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,16 @@ class LogPartition:
     Attributes
     ----------
     value : float
-        The figure that scores use: `forward`, unless another run shows clearly that the forward run
-        missed part of the model's mass; then that run's larger figure.
+        The figure that scores use.
     stderr : float
-        Its standard error; half the distance between the two runs in that case.
+        Its standard error; or half the way up to `reverse`, if that is clearly larger.
     method : {"exact", "ais"}
         How it was computed.
     forward : float
-        The estimate by AIS, which errs on the low side and so flatters the model.
+        The estimate by AIS, which is `value`. A run that is too short errs on the low side.
     reverse : float
-        The estimate by reverse AIS, which errs on the high side.
+        The estimate by AIS from the forward run's samples back. A run that is too short errs on the
+        high side. It is a check on `forward` and not a bound: a mode that one misses, both miss.
     effective_sample_size : float
         What the forward run's weighted chains are worth; infinite when exact.
     n_steps : int
@@ -63,76 +65,44 @@ def exact_log_partition(network: Network, team: Team) -> LogPartition:
 
 def annealed_log_partition(
     network: Network,
-    anchors: Array,
+    modes: Mixture,
     n_chains: int,
     n_steps: int,
     rng: np.random.Generator,
     team: Team,
 ) -> LogPartition:
-    """Anneal from independent units to the model, and from the model back.
-
-    The reverse run starts from the forward run's samples and from `anchors`, states near the
-    training data, so that it notices mass which the forward run never reached.
-    """
-    path = annealing_path(n_steps)
-    states, log_weights = _anneal_forward(network, n_chains, path, rng, team)
+    """Anneal from a mixture of the model's `modes` to the model, and from its samples back."""
+    states, log_weights = anneal(network, modes.evened(_SPARE_SHARE), n_chains, n_steps, rng, team)
     forward, stderr = _log_mean(log_weights)
 
-    n_each = max(n_chains // 4, 2)
-    survivors = rng.choice(n_chains, n_each, p=np.exp(log_weights - log_sum_exp(log_weights)))
-    starts = np.vstack([states[survivors], anchors[rng.choice(len(anchors), n_each)]])
-    way_back = np.concatenate([np.ones(n_steps // 16), path[::-1]])
-    losses = traverse_in_shards(
-        network, starts.copy(), chain_keys(rng, len(starts)), way_back, team
+    # The way back is shortest to a mixture with the shares that the forward run found.
+    weights, size = normalise(log_weights), effective_sample_size(log_weights)
+    shares = size * np.bincount(modes.label(states), weights, len(modes.shares)) + 2 * modes.shares
+    modes, starts = (
+        Mixture(shares, modes.biases),
+        states[resample(weights, max(n_chains // 2, 2), rng)],
     )
-    loss, reverse_stderr = _log_mean(losses)
-    reverse = _log_base(network) - loss
+    way_back = np.concatenate([np.ones(n_steps // 16), annealing_path(n_steps)[::-1]])
+    keys = chain_keys(rng, len(starts))
+    loss, reverse_stderr = _log_mean(
+        traverse_in_shards(network, modes, starts, keys, way_back, team)
+    )
+    reverse = -loss
 
-    rivals = [(reverse, reverse_stderr)]
-    # A chain from a mode that annealing never finds has a far lower weight than the rest, which
-    # their mean hides. Annealing from independent units that resemble it tells that mode's mass.
-    usual = losses[:n_each]
-    if losses.min() < usual.mean() - 4 * usual.std() - 1:
-        nearby = _centred_on(network, starts[losses.argmin()])
-        rivals.append(_log_mean(_anneal_forward(nearby, n_each, path, rng, team)[1]))
-
-    value = forward
-    for rival, rival_stderr in sorted(rivals):
-        if rival - value > 3 * math.hypot(stderr, rival_stderr):
-            value, stderr = rival, max(rival_stderr, (rival - forward) / 2)
-    size = effective_sample_size(log_weights)
-    return LogPartition(value, stderr, "ais", forward, reverse, size, n_steps)
-
-
-def _anneal_forward(
-    network: Network, n_chains: int, path: Array, rng: np.random.Generator, team: Team
-) -> tuple[Array, Array]:
-    """Final states, and log weights whose mean weight estimates Z."""
-    states = np.zeros((n_chains, network.n_units), np.float32)
-    gains = traverse_in_shards(network, states, chain_keys(rng, n_chains), path, team)
-    return states, _log_base(network) + gains
-
-
-def _log_base(network: Network) -> float:
-    return float(np.logaddexp(0, network.base_biases().astype(float)).sum())
-
-
-def _centred_on(network: Network, state: Array) -> Network:
-    """The same network, with the means of the mode in which `state` lies."""
-    means, nearby = state[None].copy(), copy(network)
-    network.mean_field(means, np.ones(means.shape, bool), 10, 0.0)
-    nearby.means = means[0].clip(0.01, 0.99)
-    return nearby
+    # A forward run that is too short errs on the low side, by more than its own weights show.
+    if reverse - forward > 3 * math.hypot(stderr, reverse_stderr):
+        stderr = max(stderr, (reverse - forward) / 2)
+    return LogPartition(forward, stderr, "ais", forward, reverse, size, n_steps)
 
 
 def converged_log_partition(
-    network: Network, anchors: Array, n_chains: int, rng: np.random.Generator, team: Team
+    network: Network, modes: Mixture, n_chains: int, rng: np.random.Generator, team: Team
 ) -> LogPartition:
     """Lengthen the annealing until the error is small, or the work limit is reached."""
     longest = int(np.clip(_MAX_WORK / network.weights.size, 4 * _FEWEST_STEPS, _MOST_STEPS))
     n_steps = int(np.clip(_FIRST_WORK / network.weights.size, _FEWEST_STEPS, 16 * _FEWEST_STEPS))
     while True:
-        estimate = annealed_log_partition(network, anchors, n_chains, n_steps, rng, team)
+        estimate = annealed_log_partition(network, modes, n_chains, n_steps, rng, team)
         if estimate.stderr <= _TARGET_STDERR or n_steps == longest:
             return estimate
         # The error falls with the square root of the length.

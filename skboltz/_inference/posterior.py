@@ -4,43 +4,120 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, expit, logit
 
 from .._networks.base import Network
 from .._parallel.shards import split
 from .._random import chain_keys
 from .._typing import Array
 from .enumeration import ExactPosterior, bit_patterns, enumeration_cost
+from .importance import Draws, count_couplings, draw_unknowns, likely_modes
+from .mixture import Mixture, resample
 from .tempering import annealing_path, traverse
 
 # An exact row then costs about as much as a few approximate ones.
 _MAX_TERMS_PER_ROW = 2**16
+# Rows with gaps are sampled up to the first number of couplings among their unknown units. Up to
+# the second, they are sampled if mean field finds two explanations that differ by so much.
+_FEW_COUPLINGS, _MANY_COUPLINGS, _DISAGREEMENT = 2**17, 2**21, 0.1
 _MAX_SWEEPS, _TOLERANCE = 50, 1e-3
 _ANNEALING_STEPS = 100
-_N_MODE_READS = 4
+_N_DRAWN_CANDIDATES, _N_QUENCHED_CANDIDATES = 8, 4
+# All rows use the same random numbers, so that a row's result does not depend on its position.
+_KEY = np.ones(1, np.uint64)
 
 
 class ApproximatePosterior:
-    """Mean field for means and evidence, and clamped annealing for samples. Answers only once."""
+    """Importance sampling for rows with gaps, and mean field for the others and for evidence."""
 
     def __init__(self, network: Network, states: Array, free: Array) -> None:
         self._network, self._states, self._free = network, states, free
+        self._is_ambiguous = np.zeros(len(states), bool)
+        if network.modes is not None and (gappy := free[:, : network.n_visible].any(axis=1)).any():
+            biases, chances = likely_modes(network, states, free)
+            np.copyto(states, expit(biases)[chances.argmax(axis=1)], where=free & gappy[:, None])
+            self._is_ambiguous = chances.max(axis=1) < 0.99
 
     def means(self) -> Array:
-        """The states, with each unknown unit at its mean-field value."""
-        self._network.mean_field(self._states, self._free, _MAX_SWEEPS, _TOLERANCE)
-        return self._states
+        """The states, with each unknown unit at its posterior mean."""
+        means, rows = self._mean_field(self._states), self._rows_to_sample()
+        keys = _KEY.repeat(len(rows))
+        for row, draws in zip(rows, self.draws(rows, keys, precise=True), strict=True):
+            means[row, draws.units] = draws.means @ draws.weights
+        return means
 
     def log_evidence(self) -> Array:
         """A lower bound on log p* of each row's known units."""
-        return variational_bound(self._network, self.means(), self._free)
+        return variational_bound(self._network, self._mean_field(self._states), self._free)
 
     def sample(self, rng: np.random.Generator) -> Array:
-        """One draw of the states for each row."""
-        states = self._states
-        path = np.r_[annealing_path(_ANNEALING_STEPS), np.ones(_ANNEALING_STEPS)]
-        traverse(self._network, states, chain_keys(rng, len(states)), path, self._free)
+        """The states, with one draw of each row's gaps."""
+        states, rows = self._states.copy(), self._rows_to_sample()
+        for row, draws in zip(rows, self.draws(rows, chain_keys(rng, len(rows))), strict=True):
+            gaps = draws.units[: len(draws.gaps)]
+            states[row, gaps] = draws.gaps[:, resample(draws.weights, 1, rng)[0]]
+        if len(rows := np.delete(np.arange(len(states)), rows)):
+            network, chains = self._network, states[rows]
+            path = np.r_[annealing_path(_ANNEALING_STEPS), np.ones(_ANNEALING_STEPS)]
+            base = Mixture.independent(network.base_biases())
+            traverse(network, base, chains, chain_keys(rng, len(rows)), path, self._free[rows])
+            states[rows] = chains
         return states
+
+    def likely_states(self, key: Array) -> Array:
+        """Candidates for each row's most probable state, shape (n_candidates, n_rows, n_units)."""
+        network, free, rows = self._network, self._free, self._rows_to_sample()
+        rounded = np.where(free, self._mean_field(self._states) > 0.5, self._states)
+        drawn = np.tile(rounded, (_N_DRAWN_CANDIDATES if len(rows) else 1, 1, 1))
+        for row, draws in zip(
+            rows, self.draws(rows, key.repeat(len(rows)), precise=True), strict=True
+        ):
+            # The distinct draws that agree best with the gaps' means.
+            means, gaps = draws.means @ draws.weights, draws.units[: len(draws.gaps)]
+            pull = logit(means[: len(gaps)].clip(1e-3, 1 - 1e-3))
+            best = np.unique(-pull @ draws.gaps, return_index=True)[1][: len(drawn) - 1]
+            drawn[:, row, draws.units] = means > 0.5
+            drawn[1 : len(best) + 1, row, gaps] = draws.gaps[:, best].T
+
+        keys, base = key.repeat(len(rounded)), Mixture.uniform(network.n_units)
+        polished = drawn[1:].copy()
+        for states in polished:
+            network.mean_field(states, free, 3, 0.0)
+        quenched = np.tile(self._states, (_N_QUENCHED_CANDIDATES, 1, 1))
+        for states in quenched:
+            traverse(
+                network, base, states, keys, np.geomspace(0.5, 10, _ANNEALING_STEPS // 2), free
+            )
+        return np.concatenate([drawn, np.where(free, polished > 0.5, polished), quenched])
+
+    def draws(self, rows: Array, keys: Array, *, precise: bool = False) -> Iterator[Draws]:
+        """Weighted chains for each of these rows."""
+        if len(rows):
+            states, free = self._states[rows], self._free[rows]
+            yield from draw_unknowns(
+                self._network, states, free, keys, self._whole_rows, precise=precise
+            )
+
+    def _whole_rows(self, visible: Array) -> tuple[Array, Array]:
+        return log_evidence(self._network, visible), posterior_means(self._network, visible)
+
+    def _mean_field(self, start: Array, rows: Array | slice = slice(None)) -> Array:
+        means = start.copy()
+        self._network.mean_field(means, self._free[rows], _MAX_SWEEPS, _TOLERANCE)
+        return means
+
+    def _rows_to_sample(self) -> Array:
+        network = self._network
+        rows = np.flatnonzero(self._free[:, : network.n_visible].any(axis=1))
+        n_couplings = count_couplings(network, self._free[rows])
+        large = rows[(n_couplings > _FEW_COUPLINGS) & (n_couplings <= _MANY_COUPLINGS)]
+        if len(large):
+            usual = self._mean_field(self._states[large], large)
+            opposite = np.where(self._free[large], 1 - usual, usual)
+            difference = usual - self._mean_field(opposite, large)
+            differs = np.abs(difference[:, : network.n_visible]).max(axis=1) > _DISAGREEMENT
+            large = large[differs | self._is_ambiguous[large]]
+        return np.r_[rows[n_couplings <= _FEW_COUPLINGS], large]
 
 
 def variational_bound(network: Network, means: Array, free: Array) -> Array:
@@ -100,18 +177,18 @@ def log_evidence(network: Network, visible: Array) -> Array:
 
 
 def posterior_sample(network: Network, visible: Array, rng: np.random.Generator) -> Array:
-    """A draw of every unit given each row's known cells, shape (n_rows, n_units)."""
-    states = np.empty((len(visible), network.n_units), network.weights.dtype)
+    """A draw of each row's gaps given its known cells, shape (n_rows, n_visible)."""
+    states = np.empty(visible.shape, network.weights.dtype)
     for rows, posterior in _posteriors(network, visible):
-        states[rows] = posterior.sample(rng)
+        states[rows] = posterior.sample(rng)[:, : network.n_visible]
     return states
 
 
 def posterior_mode(network: Network, visible: Array, key: Array) -> Array:
     """The most probable way to fill each row's gaps, shape (n_rows, n_visible).
 
-    Rows with few gaps try every way. The others keep the best of a few quenched chains, which all
-    rows drive from the same `key`, so that a row's result does not depend on its position.
+    Rows with few gaps try every way. The others keep the best of some annealed and quenched chains,
+    which all rows drive from the same `key`.
     """
     modes, gaps = visible.copy(), np.isnan(visible)
     n_gaps = gaps.sum(axis=1)
@@ -121,18 +198,8 @@ def posterior_mode(network: Network, visible: Array, key: Array) -> Array:
         candidates[:, gaps[row]] = bit_patterns(np.arange(len(candidates)), n_gaps[row], bool)
         modes[row] = candidates[log_evidence(network, candidates).argmax()]
     if len(rows := np.flatnonzero(~few)):
-        candidates = _quenched_completions(network, visible[rows], key)
+        posterior = ApproximatePosterior(network, *network.start(visible[rows]))
+        candidates = posterior.likely_states(key)[..., : network.n_visible]
         evidence = [log_evidence(network, candidate) for candidate in candidates]
         modes[rows] = candidates[np.argmax(evidence, axis=0), np.arange(len(rows))]
     return modes
-
-
-def _quenched_completions(network: Network, visible: Array, key: Array) -> Array:
-    """Shape (n_candidates, n_rows, n_visible); the first is the rounded mean."""
-    start, free = network.start(visible)
-    candidates = [np.where(free, posterior_means(network, visible) > 0.5, start)]
-    keys, path = np.repeat(key, len(visible)), np.geomspace(0.5, 10, _ANNEALING_STEPS // 2)
-    for _ in range(_N_MODE_READS):
-        candidates.append(start.copy())
-        traverse(network, candidates[-1], keys, path, free, np.zeros_like(network.biases))
-    return np.stack(candidates)[..., : network.n_visible]

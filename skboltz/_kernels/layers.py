@@ -29,13 +29,14 @@ def redraw(
 ) -> Any:
     """Redraw `states`, recording new minus old. Returns how many fewer nonzeros that has.
 
-    They are a layer's units from `first` on.
+    They are a layer's units from `first` on. `base` has one row, or one for each state.
     """
     one, saved = np.float32(1), np.int32(0)
     for row in range(len(field)):
-        salt, beta = advance(keys, row), betas[row]
+        salt, beta, own = advance(keys, row), betas[row], min(row, len(base) - 1)
         for unit in range(states.shape[1]):
-            tempered, old = base[unit] + beta * (field[row, unit] - base[unit]), states[row, unit]
+            origin, old = base[own, unit], states[row, unit]
+            tempered = origin + beta * (field[row, unit] - origin)
             new = np.float32(uniform(salt, first + unit) * (one + exp(-tempered)) < one)
             if free is not None:
                 new = new if free[row, unit] else old
@@ -52,19 +53,19 @@ def block_gibbs(
     up: Array,
     down: Array,
     biases: Array,
-    base: Array,
+    bases: tuple[Array, Array],
     betas: Array,
     keys: Array,
     excess: Array | None,
 ) -> Array:
-    """Redraw `even` and then `odd` once for each row of `betas`, tempering fields towards `base`.
+    """Redraw `even` and then `odd` once for each row of `betas`, tempering fields towards a base.
 
-    `free` covers the even units, and `excess` receives each sweep's -E - base.s. Returns the odd
-    units' last field.
+    `bases` holds that of the even and of the odd units. `free` covers the even units, and `excess`
+    receives each sweep's -E - base.s. Returns the odd units' last field.
     """
     n_even = even.shape[1]
     even_biases, odd_biases = as_row(biases[:n_even]), as_row(biases[n_even:])
-    even_base, odd_base = base[:n_even], base[n_even:]
+    even_base, odd_base = bases
     even_changes, even_field = np.empty(even.shape, np.float32), np.empty(even.shape, np.float32)
     odd_changes, odd_field = np.empty(odd.shape, np.float32), np.empty(odd.shape, np.float32)
     saved = 0
@@ -79,6 +80,6 @@ def block_gibbs(
         if excess is not None:
             for row in range(len(even)):
                 full = row_dot(even, row, even_biases, ZERO) + row_dot(odd, row, odd_field, row)
-                full -= row_dot(even, row, as_row(even_base), ZERO)
-                excess[sweep, row] = full - row_dot(odd, row, as_row(odd_base), ZERO)
+                full -= row_dot(even, row, even_base, row)
+                excess[sweep, row] = full - row_dot(odd, row, odd_base, row)
     return odd_field

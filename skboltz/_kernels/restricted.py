@@ -63,7 +63,11 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
     """Run the tickets of these parts, for as long as `claim` finds any."""
     blocks, means = space.blocks, space.hidden_means
     (n_parts, _, n_hidden), n_tasks = space.upward.shape, len(space.tasks)
-    pull, activity, hidden_biases = space.averages[0], space.averages[1], net.biases[-n_hidden:]
+    pull, activity, hidden_biases = (
+        space.averages[0],
+        space.averages[1],
+        as_row(net.biases[-n_hidden:]),
+    )
     while True:
         part, ticket = claim(board, parts, space.stage_starts, n_tasks * len(chunk.settings))
         if ticket < 0:
@@ -86,8 +90,8 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
                 # As in `block_gibbs`, a few flips are added to the last field.
                 changes = _as_matrix(space.visible_changes[part], last - first)[rows]
                 field = _as_matrix(space.visible_fields[part], last - first)[rows]
-                biases = net.biases[first:last]
-                above, origin = space.hidden, as_row(biases)
+                biases = as_row(net.biases[first:last])
+                above, origin = space.hidden, biases
                 if sweep > 1 and _total(space.savings[shard]) > 0:
                     above, origin = space.hidden_changes, field
                 product(above[rows], space.mirrors[part], origin, field)
@@ -100,7 +104,7 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
             product(source, net.weights[first:last], earlier, upward)
         elif task.kind == HIDDEN:
             field = means[rows]
-            _add_up(hidden_biases, space.upward, rows.start, field)
+            _add_up(hidden_biases[0], space.upward, rows.start, field)
             if sweep or not space.n_chains:
                 states, changes = space.hidden[start:stop], space.hidden_changes[start:stop]
                 space.savings[shard, part] = redraw(

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 # 4 registers with AVX-512, 8 with AVX2 and 16 with NEON: at most half of those there are.
 TILE_BYTES = 256
+N_LANES = TILE_BYTES // 4  # the float32 values in a tile
 N_NARROW = 16  # the lanes of the other loops: a cache line of float32
 _FUSE = ["contract"]
 

@@ -33,25 +33,23 @@ def softplus_sum(field: Array) -> Array:
 
 
 @summing_kernel
-def flip_gains(field: Array, weights: Array, state: Array) -> Array:
-    """For one row, what turning each unit on rather than off adds to `softplus_sum(field)`.
+def flip_gains(fields: Array, weights: Array, states: Array) -> Array:
+    """What turning each unit on rather than off adds to its row's `softplus_sum(fields)`.
 
-    `field` is the input that `state @ weights` and a bias give to the other layer.
+    `fields` is the input of another layer, to which these units add `states @ weights`.
     """
-    n_units, n_other = weights.shape
-    gains, flipped = np.empty(n_units), np.empty((1, n_other), field.dtype)
-    flipped[0] = field
-    current = softplus_sum(flipped)[0]
-    for unit in range(n_units):
-        gains[unit] = 0.0
-        for value, sign in ((1, 1.0), (0, -1.0)):
-            if state[unit] == value:
-                gains[unit] += sign * current
-                continue
-            change = field.dtype.type(value - state[unit])
-            for j in range(n_other):
-                flipped[0, j] = field[j] + change * weights[unit, j]
-            gains[unit] += sign * softplus_sum(flipped)[0]
+    gains = np.zeros(states.shape)
+    current = softplus_sum(fields)
+    flipped = np.empty((1, fields.shape[1]), fields.dtype)
+    for row in range(len(states)):
+        for unit in range(len(weights)):
+            for value, sign in ((1, 1.0), (0, -1.0)):
+                change = fields.dtype.type(value - states[row, unit])
+                if change != 0:
+                    for j in range(fields.shape[1]):
+                        flipped[0, j] = fields[row, j] + change * weights[unit, j]
+                    total = softplus_sum(flipped)
+                    gains[row, unit] += sign * (total[0] - current[row])
     return gains
 
 
@@ -71,23 +69,3 @@ def clamp_columns(chances: Array, keys: Array, first: int, draws: bool, out: Arr
             chance = chances[row, np.uint64(first + unit)]
             draw = np.float32(uniform(salt, first + unit) < chance)
             out[row, unit] = draw if draws and not np.isnan(chance) else chance
-
-
-@kernel
-def swap_rungs(ladders: Array, excess: Array, betas: Array, keys: Array) -> float:
-    """Offer the even and then the odd rungs a swap with the next. Returns the mean chance."""
-    (n_chains, n_rungs, n_units), total = ladders.shape, 0.0
-    for chain in range(n_chains):
-        salt = advance(keys, chain * n_rungs)
-        for parity in range(2):
-            for cold in range(parity, n_rungs - 1, 2):
-                lower, upper = excess[chain, cold], excess[chain, cold + 1]
-                chance = exp(min((betas[cold] - betas[cold + 1]) * (upper - lower), np.float32(0)))
-                total += chance
-                if uniform(salt, cold) < chance:
-                    excess[chain, cold], excess[chain, cold + 1] = upper, lower
-                    for unit in range(n_units):
-                        state = ladders[chain, cold, unit]
-                        ladders[chain, cold, unit] = ladders[chain, cold + 1, unit]
-                        ladders[chain, cold + 1, unit] = state
-    return total / (n_chains * (n_rungs - 1))

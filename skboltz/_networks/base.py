@@ -45,12 +45,15 @@ class Network(ABC):
         weights updates it, or sets it to None.
     biases : one per unit.
     means : each unit's typical activity. Training centres on it and inference starts from it.
+    modes : if training found separate modes, their shares and the biases of independent units
+        that resemble each. Inference on rows with gaps starts from them.
     """
 
     row_units: slice
     column_units: slice
     mask: Array | None = None
     mirror: Array | None = None
+    modes: tuple[Array, Array] | None = None
 
     def __init__(self, weights: Array, biases: Array, means: Array, n_visible: int) -> None:
         self.padded = self.weights = weights
@@ -97,6 +100,10 @@ class Network(ABC):
         """W and b with -E = s'Ws / 2 + b's, for the units in the order that users know."""
 
     @abstractmethod
+    def fields(self, states: Array) -> Array:
+        """Each unit's bias plus its input from the others."""
+
+    @abstractmethod
     def sweep(
         self,
         states: Array,
@@ -118,8 +125,9 @@ class Network(ABC):
     ) -> Array:
         """Sweep distributions between independent units (beta = 0) and the model (beta = 1).
 
-        They are log p*(s) = base.s + beta * excess(s), where excess(s) = -E(s) - base.s. `betas`
-        has shape (n_sweeps, n_rows), and so has the result: the excess after each sweep.
+        They are log p*(s) = base.s + beta * excess(s), where excess(s) = -E(s) - base.s and each
+        row has its own `base`. `betas` has shape (n_sweeps, n_rows), and so has the result: the
+        excess after each sweep.
         """
 
     @abstractmethod

@@ -32,7 +32,6 @@ class GraphNetwork(Network):
         return self.weights, self.biases
 
     def fields(self, states: Array) -> Array:
-        """Each unit's input from the others."""
         return affine(states, self.padded, self.biases)
 
     def _sweep(

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from .._kernels.layers import block_gibbs
 from .._kernels.layout import padded_zeros, transpose
@@ -22,6 +22,8 @@ SPARSE_ACTIVITY = 0.1
 _INITIAL_SCALE = 0.01
 # A unit whose mean varies less than this from row to row carries next to no information.
 _IDLE_DEVIATION = 0.05
+# Training holds upper units well above that, in small steps. Chosen on validation rows of digits.
+_LEAST_DEVIATION, _LARGEST_GAIN, _LARGEST_NORM, _RECENTRING = 0.12, 1.2, 2.0, 0.3
 
 
 class LayeredNetwork(Network):
@@ -91,14 +93,43 @@ class LayeredNetwork(Network):
     def activity(self, visible: Array) -> dict[str, float]:
         report = super().activity(visible)
         if len(self.layers) > 2:
-            states, free = self.start(visible)
-            self.mean_field(states, free, 5, 0.0)
+            deviations = self._settled(visible).std(axis=0)
             for depth, layer in enumerate(self.layers[1:], 1):
                 report[f"activity_{depth}"] = float(self.means[layer].mean())
-                report[f"in_use_{depth}"] = float(
-                    np.mean(states[:, layer].std(axis=0) > _IDLE_DEVIATION)
-                )
+                report[f"in_use_{depth}"] = float(np.mean(deviations[layer] > _IDLE_DEVIATION))
         return report
+
+    def amplify_idle_units(self, visible: Array, strength: float) -> None:
+        """Scale up the input of upper units that hardly respond to these rows; `strength` <= 1.
+
+        Mean field's errors act as a decay on the upper weights, and a unit whose weights have
+        decayed gets no gradient that could bring it back.
+        """
+        states = self._settled(visible)
+        for (below, above), coef in zip(pairwise(self.layers[1:]), self.coefs[1:], strict=True):
+            # No unit can vary much while the layer below it does not.
+            least = min(_LEAST_DEVIATION, 0.9 * states[:, below].std(axis=0).mean())
+            gains = (least / (states[:, above].std(axis=0) + 1e-9)).clip(1, _LARGEST_GAIN**strength)
+            gains[np.linalg.norm(coef, axis=0) > _LARGEST_NORM] = 1
+            # The weights grow where the layer below varies: a step of Oja's rule.
+            inputs = states[:, below] - states[:, below].mean(axis=0)
+            fields = inputs @ coef
+            change = inputs.T @ fields
+            change *= (gains - 1) * (fields**2).sum(axis=0) / ((change**2).sum(axis=0) + 1e-20)
+            coef += change
+            # Idle units also drift towards being always on or off, where nothing can move them.
+            activity = states[:, above].mean(axis=0).clip(1e-3, 1 - 1e-3)
+            shifts = _RECENTRING * strength * logit(activity) * (gains > 1)
+            self.biases[above] -= shifts
+            self.biases[below] -= coef @ (expit(logit(activity) - shifts) - activity)
+            self.biases[below] -= change @ self.means[above]
+            self.biases[above] -= self.means[below] @ change
+        self.mirror = None
+
+    def _settled(self, visible: Array) -> Array:
+        states, free = self.start(visible)
+        self.mean_field(states, free, 5, 0.0)
+        return states
 
     def quadratic_form(self) -> tuple[Matrix, Array]:
         coefs, n_layers = [sparse.coo_array(coef) for coef in self.coefs], len(self.layers)
@@ -113,6 +144,10 @@ class LayeredNetwork(Network):
         if self.mirror is None:
             self.mirror = padded_zeros(self.weights.shape[1], self.n_even, self.weights.dtype)
             transpose(self.padded, 0, len(self.mirror), self.mirror, 0)
+
+    def fields(self, states: Array) -> Array:
+        even, odd = states[:, self.even], states[:, self.odd]
+        return np.hstack([self.even_field(odd), self.odd_field(even)])
 
     def odd_field(self, even: Matrix, out: Array | None = None) -> Array:
         """The odd layers' input from these states of the even layers."""
@@ -137,7 +172,8 @@ class LayeredNetwork(Network):
         even, odd = states[:, self.even].copy(), states[:, self.odd].copy()
         free = None if free is None else free[:, self.even].copy()
         up, down = self.padded, self._downward_weights()
-        field = block_gibbs(even, odd, free, up, down, self.biases, base, betas, keys, excess)
+        bases = base[:, self.even].copy(), base[:, self.odd].copy()
+        field = block_gibbs(even, odd, free, up, down, self.biases, bases, betas, keys, excess)
         states[:, self.even], states[:, self.odd] = even, odd
         return field
 
@@ -151,7 +187,7 @@ class LayeredNetwork(Network):
         statistics: Array | None = None,
     ) -> None:
         betas = np.ones((n_sweeps, len(states)), np.float32)
-        field = self._block_gibbs(states, keys, self.biases, betas, free)
+        field = self._block_gibbs(states, keys, self.biases[None], betas, free)
         if statistics is not None:
             activate(field)
             statistics[:, self.even], statistics[:, self.odd] = states[:, self.even], field

@@ -3,23 +3,27 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
+from .._inference.pseudo_likelihood import prediction_losses
 from .._kernels.layout import padded_copy
 from .._kernels.units import binarise
 from .._kernels.updates import Trainee, step_biases, step_weights
 from .._networks.base import Network
+from .._networks.layered import LayeredNetwork
 from .._parallel.shards import Team, split
 from .._random import chain_keys
 from .._typing import Array
-from .loop import Learner
+from .gaps import GapChains
+from .loop import Learner, Steps
 from .optimizer import Optimizer
 from .rules import Gradient, Rule
 
 _WEIGHTS_PER_SHARD = 250_000
-_HIDDEN_SHARE = 0.2
+_FEWEST_PROBED_COLUMNS = 48
+_STEPS_PER_AMPLIFICATION, _RATE_FOR_AMPLIFICATION = 20, 0.002
 _ABSENT = np.empty((0, 0), np.float32)
 
 
@@ -38,10 +42,11 @@ class Prior:
     l1: float = 0.0
     sparsity: float | None = None
     upper_rate: float = 1.0  # a factor on the steps of weights above the first hidden layer
+    amplifies_idle_units: bool = False
 
 
 class CompletionProbe:
-    """The log-loss of predicting a fixed fifth of some rows' cells from the rest.
+    """The log-loss of predicting some cells of some rows, each from the rest of its row.
 
     Unlike the likelihood it needs no partition function, and unlike the reconstruction error it
     cannot be lowered by copying the input.
@@ -51,19 +56,19 @@ class CompletionProbe:
         self._data, self.rows, self._seed = data, rows, seed
 
     def loss(self, network: Network, team: Team) -> float:
-        """Nats per hidden cell."""
-        shards = split(len(self.rows), 128, network.weights.size)
+        """Nats per cell."""
+        shards = split(len(self.rows), 64, 4 * network.weights.size)
         total, count = np.sum(team.map(partial(self._sum, network), shards), axis=0)
         return float(total / max(count, 1))
 
     def _sum(self, network: Network, shard: slice) -> tuple[float, int]:
+        rng, n_visible = np.random.default_rng([self._seed, shard.start]), network.n_visible
         visible = self._data.take(self.rows[shard])
-        chance = np.random.default_rng([self._seed, shard.start]).random(visible.shape, np.float32)
-        hidden = (chance < _HIDDEN_SHARE) & ~np.isnan(visible)
-        states, free = network.start(np.where(hidden, np.nan, visible))
-        network.mean_field(states, free, 3, 0.0)
-        truth, guess = visible[hidden], states[:, : network.n_visible][hidden].clip(1e-6, 1 - 1e-6)
-        return -float(truth @ np.log(guess) + (1 - truth) @ np.log1p(-guess)), len(truth)
+        visible = binarise(visible, chain_keys(rng, len(visible)))
+        columns = rng.permutation(n_visible)[: max(n_visible // 5, _FEWEST_PROBED_COLUMNS)]
+        noise = rng.random((len(visible), len(columns)))
+        losses = prediction_losses(network, visible, columns, noise)
+        return losses.sum(), int(np.sum(~np.isnan(visible[:, columns])))
 
 
 def cut_into_blocks(n_rows: int, n_columns: int, n_parts: int = 1) -> Array:
@@ -96,6 +101,7 @@ class BinaryLearner(Learner):
     def __post_init__(self) -> None:
         network, prior = self.network, self.prior
         self.parameters = [network.padded, network.biases, network.means]
+        self._gaps = GapChains()
         n_rows, n_columns = network.weights.shape
         self._trainee = Trainee(
             network.padded,
@@ -115,13 +121,52 @@ class BinaryLearner(Learner):
         self._blocks += [(n_lower, n_rows)] if n_lower < n_rows else []
         self._column_shifts = np.empty((len(self._blocks), n_columns), np.float32)
 
+    def run(self, steps: Steps, rng: np.random.Generator) -> None:
+        self.rows, first = steps.rows, 0
+        while first < len(steps.settings):
+            n_steps = self.optimizer.n_steps
+            if (n_until_review := self.rule.next_review(n_steps) - n_steps) > 0:
+                last = min(first + n_until_review, len(steps.settings))
+                self._take_steps(steps.part(slice(first, last)), rng)
+                first = last
+            else:
+                self.network.prepare_sampling()
+                own_rng = rng.spawn(1)[0]
+                self.rule = self.rule.review(
+                    self.network, self.sample_rows, n_steps, own_rng, self.team
+                )
+
+    def _take_steps(self, steps: Steps, rng: np.random.Generator) -> None:
+        super().run(steps, rng)
+
+    def finish(self, rng: np.random.Generator) -> None:
+        self.network.mirror = None  # early stopping may have put earlier weights back
+        self.network.prepare_sampling()
+        self.rule.finish(self.network, self.sample_rows, rng, self.team)
+
+    def sample_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Up to so many different training rows, at random."""
+        rows = rng.choice(self.rows, min(n_rows, len(self.rows)), replace=False)
+        visible = self.data.take(rows)
+        if self.rule.wants_whole_rows:
+            self._gaps.fill(self.network, rows, visible, rng, self.team)
+        return visible
+
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
+        is_due = self.optimizer.n_steps % _STEPS_PER_AMPLIFICATION == 0 and len(self.rows) >= 10
+        if self.prior.amplifies_idle_units and is_due:
+            # It fades with the steps, which have to adapt the other weights to it.
+            strength = min(self.optimizer.settings[0] / _RATE_FOR_AMPLIFICATION, 1)
+            network = cast(LayeredNetwork, self.network)
+            network.amplify_idle_units(self.sample_rows(64, rng), strength)
         self.network.prepare_sampling()
         visible, keys = self.data.take(rows), chain_keys(rng, len(rows))
         # Drawing from grey values gives the true gradient. Using them as they are smooths the
         # weights, which makes better sparse features.
         if self.prior.sparsity is None:
             visible = binarise(visible, keys)
+        if self.rule.wants_whole_rows:
+            self._gaps.fill(self.network, rows, visible, rng, self.team)
         means = self.network.means
         earlier = means.copy() if self.rule.depends_on_means else None
         self._follow(self.rule.gradient(self.network, visible, rng, self.team))

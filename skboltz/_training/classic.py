@@ -4,6 +4,7 @@ from typing import cast
 
 import numpy as np
 
+from .._inference.mixture import Mixture
 from .._inference.tempering import annealing_path, traverse
 from .._networks.base import Network
 from .._parallel.shards import Team, split
@@ -31,10 +32,11 @@ class ClassicRule(Rule):
         unknown = np.full((self._n_chains, network.n_visible), np.nan)
         states, free = network.start(np.vstack([visible, unknown]))
         keys, path = chain_keys(rng, len(states)), annealing_path(_ANNEALING_SWEEPS)
+        base = Mixture.independent(network.base_biases())
         statistics = np.empty((len(states), self._n_sweeps, network.n_units), np.float32)
 
         def settle(rows: slice) -> None:
-            traverse(network, states[rows], keys[rows], path, free[rows])
+            traverse(network, base, states[rows], keys[rows], path, free[rows])
             for sweep in range(self._n_sweeps):
                 out = statistics[rows, sweep]
                 network.sweep(states[rows], keys[rows], free=free[rows], statistics=out)

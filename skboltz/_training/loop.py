@@ -51,6 +51,9 @@ class Learner(ABC):
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
         """Update the parameters from one minibatch."""
 
+    def finish(self, rng: np.random.Generator) -> None:  # noqa: B027
+        """Make last corrections, once the steps are over."""
+
     @abstractmethod
     def report(self) -> dict[str, Any]:
         """This epoch's entry in `history_`."""
@@ -138,6 +141,8 @@ def train(
                 break
     best.restore()
     _check_stability(learner.parameters, plan.learning_rate)
+    if plan.n_epochs:
+        learner.finish(rng)
 
 
 def _check_stability(parameters: list[Array], learning_rate: float) -> None:

@@ -16,7 +16,9 @@ from .._random import chain_keys
 from .._typing import Array
 from .binary import BinaryLearner, cut_into_blocks
 from .loop import Steps
+from .mixing import MonitoredChains
 from .rules import ContrastiveDivergence, PersistentChains, Rule
+from .tempering import TemperedChains
 
 # Work is counted in the multiply-adds of dense products.
 
@@ -38,7 +40,9 @@ class RestrictedLearner(BinaryLearner):
     _has_gaps = False
     _space: Workspace | None = None
 
-    def run(self, steps: Steps, rng: np.random.Generator) -> None:
+    def _take_steps(self, steps: Steps, rng: np.random.Generator) -> None:
+        if isinstance(self.rule, TemperedChains):
+            return super()._take_steps(steps, rng)
         network, n_steps = self.network, len(steps.settings)
         n_rows, n_chains = -(-len(steps.rows) // n_steps), len(getattr(self.rule, "chains", ()))
         n_passes = n_rows + (n_chains or n_rows) * self.rule.n_sweeps
@@ -49,7 +53,7 @@ class RestrictedLearner(BinaryLearner):
         size = min(_CELLS_PER_CHUNK // n_cells, int(_WORK_PER_CHUNK / work))
         for part in split(n_steps, size):
             if (chunk := self._fetch(steps.part(part), n_chains, rng)) is None:
-                super().run(steps.part(slice(part.start, n_steps)), rng)
+                super()._take_steps(steps.part(slice(part.start, n_steps)), rng)
                 break
             self._space = self._space or self._workspace(n_rows, n_chains, is_shared)
             self._take(self._space, chunk, is_shared)
@@ -145,7 +149,7 @@ def fastest_learner(network: Network, rule: Rule) -> type[BinaryLearner]:
     """The compiled learner where it applies, and otherwise the general one."""
     # It ignores the rule's clamped phase: without gaps, all agree on an RBM's exact posterior.
     is_restricted = isinstance(network, LayeredNetwork) and len(network.layers) == 2
-    is_plain = type(rule) in (PersistentChains, ContrastiveDivergence)
+    is_plain = type(rule) in (PersistentChains, MonitoredChains, ContrastiveDivergence)
     return RestrictedLearner if is_restricted and is_plain else BinaryLearner
 
 

@@ -7,15 +7,15 @@ a choice of how to estimate each of the two averages.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from sys import maxsize
+from typing import NamedTuple
 
 import numpy as np
 
-from .._inference.tempering import exchange
 from .._kernels.units import binarise
 from .._networks.base import Network
 from .._parallel.shards import Team, split
-from .._random import chain_keys, keys_from_seed
+from .._random import chain_keys
 from .._typing import Array
 
 _ROWS_PER_SHARD = 64
@@ -35,17 +35,38 @@ class Gradient(NamedTuple):
         return self.left.T * self.shares @ self.right
 
 
+# Up to so many different training rows, chosen at random.
+RowSampler = Callable[[int, np.random.Generator], Array]
+
+
 class Rule(ABC):
     """Estimates the gradient of a training objective from a minibatch."""
 
     # Whether the objective itself changes with the network's `means`, where mean field starts.
     depends_on_means = False
+    # Whether the learner should fill the rows' gaps with draws from the model first.
+    wants_whole_rows = False
 
     @abstractmethod
     def gradient(
         self, network: Network, visible: Array, rng: np.random.Generator, team: Team
     ) -> Gradient:
         """The mean gradient over these rows, which may have NaN gaps."""
+
+    def next_review(self, n_steps: int) -> int:
+        """The number of steps after which `review` is due, now that `n_steps` are taken."""
+        return maxsize
+
+    def review(
+        self, network: Network, rows: RowSampler, n_steps: int, rng: np.random.Generator, team: Team
+    ) -> "Rule":
+        """Look at the model between two steps, and return the rule to go on with."""
+        return self
+
+    def finish(  # noqa: B027
+        self, network: Network, rows: RowSampler, rng: np.random.Generator, team: Team
+    ) -> None:
+        """Make last corrections to the network."""
 
     def report(self) -> dict[str, float]:
         """The rule's own entries in `history_`."""
@@ -73,12 +94,20 @@ def clamped_gibbs(
 class PersistentChains(Rule):
     """The free average from chains that carry on from step to step (Tieleman 2008)."""
 
+    wants_whole_rows = True
+
     def __init__(self, clamped: ClampedPhase, chains: Array, n_sweeps: int) -> None:
         self._clamped, self.chains, self.n_sweeps = clamped, chains, n_sweeps
 
     def gradient(
         self, network: Network, visible: Array, rng: np.random.Generator, team: Team
     ) -> Gradient:
+        return contrast(network, self.statistics(network, visible, rng, team), len(visible))
+
+    def statistics(
+        self, network: Network, visible: Array, rng: np.random.Generator, team: Team
+    ) -> Array:
+        """Advance the chains. Returns the statistics of the rows, and then those of the chains."""
         n_rows, n_chains = len(visible), len(self.chains)
         statistics = np.empty((n_rows + n_chains, network.n_units), np.float32)
         row_keys, keys = chain_keys(rng, n_rows), chain_keys(rng, n_chains)
@@ -87,53 +116,14 @@ class PersistentChains(Rule):
             self._clamped(network, *network.start(visible[rows]), row_keys[rows], statistics[rows])
 
         def release(chains: slice) -> None:
-            self._run_free(network, chains, keys[chains], statistics[n_rows:][chains])
+            out = statistics[n_rows:][chains]
+            network.sweep(self.chains[chains], keys[chains], self.n_sweeps, statistics=out)
 
         work = network.weights.size
         tasks = [partial(release, s) for s in split(n_chains, _ROWS_PER_SHARD, 4 * work)]
         tasks += [partial(clamp, s) for s in split(n_rows, _ROWS_PER_SHARD, work)]
         team.run(tasks, work * n_chains * self.n_sweeps)
-        return contrast(network, statistics, n_rows)
-
-    def _run_free(self, network: Network, chains: slice, keys: Array, out: Array) -> None:
-        network.sweep(self.chains[chains], keys, self.n_sweeps, statistics=out)
-
-
-class ParallelTempering(PersistentChains):
-    """Persistent chains that swap states with hotter ones (Desjardins et al. 2010).
-
-    `chains` has shape (n_chains, n_rungs, n_units). The rungs' spacing, kept in `state`, adapts
-    until about a third of the swaps succeed; a fixed ladder stops swapping as the model sharpens.
-    """
-
-    def __init__(
-        self, clamped: ClampedPhase, chains: Array, n_sweeps: int, state: dict[str, Any]
-    ) -> None:
-        super().__init__(clamped, chains, n_sweeps)
-        self._state = state
-        self._swap_rates = np.zeros(len(chains))
-        state.setdefault("ladder_span", 1.0)
-
-    def gradient(
-        self, network: Network, visible: Array, rng: np.random.Generator, team: Team
-    ) -> Gradient:
-        gradient = super().gradient(network, visible, rng, team)
-        span = self._state["ladder_span"] * np.exp(0.1 * (self._swap_rates.mean() - 1 / 3))
-        self._state["ladder_span"] = min(float(span), 1.0)
-        return gradient
-
-    def _run_free(self, network: Network, chains: slice, keys: Array, out: Array) -> None:
-        ladders = self.chains[chains]
-        n_chains, n_rungs, _ = ladders.shape
-        betas = np.linspace(1, 1 - self._state["ladder_span"], n_rungs, dtype=np.float32)
-        rung_keys = keys_from_seed(int(keys[0]), n_chains * n_rungs)
-        for _ in range(self.n_sweeps):
-            self._swap_rates[chains] = exchange(network, ladders, rung_keys, betas)
-        out[:] = ladders[:, 0]
-        network.sweep(out, keys, statistics=out)
-
-    def report(self) -> dict[str, float]:
-        return {"swap_rate": float(self._swap_rates.mean())}
+        return statistics
 
 
 class ContrastiveDivergence(Rule):
@@ -163,7 +153,13 @@ def contrast(network: Network, statistics: Array, n_clamped: int) -> Gradient:
     """The first `n_clamped` rows' average minus the other rows'."""
     shares = np.full(len(statistics), -1 / (len(statistics) - n_clamped), np.float32)
     shares[:n_clamped] = 1 / n_clamped
-    activity = shares[:n_clamped] @ statistics[:n_clamped]
-    biases = activity + shares[n_clamped:] @ statistics[n_clamped:]
+    return weighted_contrast(network, statistics, shares, n_clamped)
+
+
+def weighted_contrast(
+    network: Network, statistics: Array, shares: Array, n_clamped: int
+) -> Gradient:
+    """The sum of the rows times their `shares`, of which the first `n_clamped` are positive."""
+    activity, biases = statistics[:n_clamped].mean(axis=0), shares @ statistics
     left, right = statistics[:, network.row_units], statistics[:, network.column_units]
     return Gradient(left, right, shares, biases, activity)

@@ -11,11 +11,10 @@ import numpy as np
 from .._kernels.compiler import helper, kernel
 from .._kernels.graph import threshold
 from .._kernels.noise import advance, uniform
-from .._kernels.tiles import TILE_BYTES, sum_tile
+from .._kernels.tiles import N_LANES, sum_tile
 from .._typing import Array
 from ._moves import Moves
 
-N_LANES = TILE_BYTES // 4
 _POOL_SIZE = 4096
 
 

@@ -1,0 +1,156 @@
+"""The posterior of a row with many gaps, by annealed importance sampling.
+
+Mean field settles on one of a row's explanations, and a Gibbs chain stays in one. Many annealed
+chains reach them all, and their weights give each its probability.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from .._kernels.tiles import N_LANES
+from .._kernels.unknowns import anneal_lanes, couplings_among
+from .._networks.base import Network
+from .._parallel.shards import checkpoint
+from .._typing import Array
+from .tempering import effective_sample_size, normalise
+
+_FEWEST_STEPS, _AVERAGED_SWEEPS = 16, 8
+# A quarter of the 0.05 within which completions should be.
+_TARGET_STDERR = 0.0125
+# Work counts the couplings that sweeps visit; this is about ten milliseconds' worth.
+_WORK_PER_ROW, _WORK_PER_UNIT = 2**24, 100
+# Once no more than this share of the chains is alone in its completion, few others are left.
+_N_LISTING_ROUNDS, _LARGEST_UNSEEN_SHARE, _MOST_MOVES = 6, 0.06, 1000
+
+# The log p* and the posterior means of rows without gaps.
+WholeRows = Callable[[Array], tuple[Array, Array]]
+
+
+class Draws(NamedTuple):
+    """Weighted states of the unknown units of one row."""
+
+    units: Array
+    gaps: Array  # (n_gaps, n_draws): the states of the visible ones, which come first
+    means: Array  # (n_unknown, n_draws): p(unit | the rest), which is less noisy than a state
+    weights: Array  # (n_draws,), summing to 1
+
+
+def count_couplings(network: Network, free: Array) -> Array:
+    """How many ordered pairs of each row's unknown units may be coupled."""
+    n_pairs = free[:, network.row_units].sum(axis=1) * free[:, network.column_units].sum(axis=1)
+    return n_pairs if network.row_units == network.column_units else 2 * n_pairs
+
+
+def likely_modes(network: Network, states: Array, free: Array) -> tuple[Array, Array]:
+    """The biases that resemble each mode, and roughly its probability given each row."""
+    if network.modes is None:
+        return network.base_biases()[None], np.ones((len(states), 1))
+    shares, biases = network.modes
+    scores = (states * ~free) @ biases.T - ~free @ np.logaddexp(0, biases).T
+    return biases, softmax(scores + np.log(shares), axis=1)
+
+
+def draw_unknowns(
+    network: Network, states: Array, free: Array, keys: Array, whole: WholeRows, *, precise: bool
+) -> Iterator[Draws]:
+    """Draws for each row: enough to pick one from, or if `precise` enough for the gaps' means."""
+    fields = network.fields(states * ~free).astype(np.float32)
+    bases, chances = likely_modes(network, states, free)
+    bases, lanes = bases.astype(np.float32), (np.arange(N_LANES) + 0.5) / N_LANES
+    for row, n_couplings in enumerate(count_couplings(network, free).tolist()):
+        checkpoint()
+        units, key = np.flatnonzero(free[row]), keys[row : row + 1].copy()
+        couplings = couplings_among(network.padded, network.column_units.start, units, n_couplings)
+        origins = np.searchsorted(chances[row].cumsum()[:-1], lanes)
+        anneal = partial(_anneal, couplings, fields[row, units], bases[:, units], origins, key)
+        most_sweeps = _WORK_PER_ROW // (n_couplings + _WORK_PER_UNIT * len(units))
+        visible = states[row, : network.n_visible]
+        yield _draw_row(anneal, most_sweeps, units, visible, whole, precise)
+
+
+def _anneal(
+    couplings: tuple[Array, Array, Array],
+    fields: Array,
+    bases: Array,
+    origins: Array,
+    key: Array,
+    path: Array,
+    n_rounds: int,
+) -> tuple[Array, ...]:
+    """`anneal_lanes` from the bases `origins`, whose chains weigh one mode each."""
+    base = np.ascontiguousarray(bases[origins].T)
+    ends, means, log_weights = anneal_lanes(*couplings, fields, base, key, path, n_rounds)
+    if origins[0] != origins[-1]:
+        offsets = np.logaddexp(0, base).sum(axis=0) - np.log(np.bincount(origins)[origins])
+        log_weights += np.tile(offsets, n_rounds)
+    return ends, means, log_weights
+
+
+def _draw_row(
+    anneal: Callable[[Array, int], tuple[Array, ...]],
+    most_sweeps: int,
+    units: Array,
+    visible: Array,
+    whole: WholeRows,
+    precise: bool,
+) -> Draws:
+    """Lengthen the annealing until its weights are even, and then add rounds of chains."""
+    path, gaps = _path(_FEWEST_STEPS), units[units < len(visible)]
+    ends, means, log_weights = anneal(path, 1)
+    while (is_uneven := 2 * effective_sample_size(log_weights) < len(log_weights)) and (
+        16 * len(path) <= most_sweeps
+    ):
+        path = _path(2 * (len(path) - _AVERAGED_SWEEPS))
+        ends, means, log_weights = anneal(path, 1)
+    weights = normalise(log_weights, 0.2)
+    deviations = means[: len(gaps)] - (means[: len(gaps)] @ weights)[:, None]
+    n_wanted = int(np.max(deviations**2 @ weights**2) / _TARGET_STDERR**2) * (precise or is_uneven)
+    if len(path) > _FEWEST_STEPS + _AVERAGED_SWEEPS:  # then its own error estimate is doubtful too
+        n_wanted = max(n_wanted, _N_LISTING_ROUNDS + 1)
+    n_more = min(n_wanted, most_sweeps // len(path) - 2)
+
+    for n_rounds in (min(n_more, _N_LISTING_ROUNDS), n_more - _N_LISTING_ROUNDS):
+        if n_rounds > 0:
+            parts = zip((ends, means, log_weights), anneal(path, n_rounds), strict=True)
+            ends, means, log_weights = map(np.hstack, parts)
+            weights = normalise(log_weights, 12 / len(log_weights))
+            if n_wanted > _N_LISTING_ROUNDS and len(
+                found := _list_completions(ends[: len(gaps)].T)
+            ):
+                rows = np.tile(visible, (len(found), 1))
+                rows[:, gaps] = found
+                evidence, exact_means = whole(rows)
+                return Draws(units, found.T, exact_means[:, units].T, normalise(evidence))
+    return Draws(units, ends[: len(gaps)], means, weights)
+
+
+def _list_completions(draws: Array) -> Array:
+    """The likely completions, to be weighed exactly; none if there seem to be many.
+
+    They are the distinct draws, and the commonest draw with one of its on cells moved. Annealing
+    can miss some categories of a one-hot block altogether.
+    """
+    distinct, counts = _distinct(draws)
+    if np.sum(counts == 1) > _LARGEST_UNSEEN_SHARE * len(draws):
+        return distinct[:0]
+    commonest, cells = distinct[counts.argmax()], np.eye(draws.shape[1], dtype=np.float32)
+    moves = cells[commonest == 0] - cells[commonest == 1][: _MOST_MOVES // len(cells), None]
+    return _distinct(np.vstack([distinct, commonest + moves.reshape(-1, len(cells))]))[0]
+
+
+def _distinct(rows: Array) -> tuple[Array, Array]:
+    octets = np.ascontiguousarray(np.packbits(rows > 0, axis=1))
+    words = octets.view(f"V{octets.shape[1]}")
+    _, firsts, counts = np.unique(words, return_index=True, return_counts=True)
+    return rows[firsts], counts
+
+
+@cache
+def _path(n_steps: int) -> Array:
+    # Weights change fastest near beta = 0, where strong couplings first take hold.
+    rising = np.linspace(0, 1, n_steps, endpoint=False) ** 1.5
+    return np.r_[rising, np.ones(_AVERAGED_SWEEPS)].astype(np.float32)

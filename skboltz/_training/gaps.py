@@ -1,0 +1,51 @@
+"""Filling the gaps of training rows, for rules that learn from whole rows."""
+
+import numpy as np
+
+from .._kernels.units import binarise
+from .._networks.base import Network
+from .._parallel.shards import Team, split
+from .._random import chain_keys
+from .._typing import Array
+
+_N_SWEEPS = 4
+
+
+class GapChains:
+    """A Gibbs chain over the unknown units of each row with gaps, kept from epoch to epoch.
+
+    A chain that started afresh would not get far from its start where gaps are strongly coupled,
+    as in a one-hot block, and training would learn that start.
+    """
+
+    def __init__(self) -> None:
+        self._bits: dict[int, bytes] = {}
+
+    def fill(
+        self, network: Network, rows: Array, visible: Array, rng: np.random.Generator, team: Team
+    ) -> None:
+        """Advance the chains of these training rows, and write their draws into `visible`."""
+        incomplete = np.flatnonzero(np.isnan(visible).any(axis=1))
+        keys = chain_keys(rng, len(incomplete))
+
+        def advance(shard: slice) -> Array:
+            positions, own_keys = incomplete[shard], keys[shard]
+            states, free = network.start(visible[positions])
+            kept = [self._bits.get(row) for row in rows[positions].tolist()]
+            if not all(kept):
+                network.mean_field(states, free, 1, 0.0)
+            draws = binarise(states, own_keys)
+            if seen := [k for k, bits in enumerate(kept) if bits]:
+                packed = np.frombuffer(b"".join(filter(None, kept)), np.uint8).reshape(
+                    len(seen), -1
+                )
+                draws[seen] = np.unpackbits(packed, axis=1, count=network.n_units)
+            np.copyto(states, draws, where=free)
+            network.sweep(states, own_keys, _N_SWEEPS, free=free)
+            visible[positions] = states[:, : network.n_visible]
+            return np.packbits(states > 0.5, axis=1)
+
+        if len(incomplete):
+            parts = team.map(advance, split(len(incomplete), 64, _N_SWEEPS * network.weights.size))
+            bits = map(bytes, np.vstack(parts))
+            self._bits.update(zip(rows[incomplete].tolist(), bits, strict=True))
