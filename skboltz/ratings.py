@@ -7,8 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ._estimator.base import TrainedModel, resolve
-from ._inference.ratings import hidden_means, leave_one_out, predict_all, predict_pairs, row_codes
-from ._input import ratings as matrix
 from ._input.validation import (
     FLAG,
     FRACTION,
@@ -22,13 +20,15 @@ from ._input.validation import (
     one_of,
     sequence,
 )
-from ._networks.ratings import Ratings, RatingsNetwork
 from ._parallel.shards import Team
 from ._random import Purpose, stream
 from ._training.loop import Plan
-from ._training.rating_rules import ContrastiveDivergence, MultiPrediction
-from ._training.ratings import RatingsLearner, RatingsRule, count_batches, count_epochs
 from ._typing import Array, Matrix, Seed
+from .recommend import reading as matrix
+from .recommend.learner import RatingsLearner, RatingsRule, count_batches, count_epochs
+from .recommend.network import Ratings, RatingsNetwork
+from .recommend.prediction import hidden_means, leave_one_out, predict_all, predict_pairs, row_codes
+from .recommend.rules import ContrastiveDivergence, MultiPrediction
 
 _MAX_DENSE_CELLS = 2**30
 _INPUT_SHARE = 0.3

@@ -8,20 +8,7 @@ from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from ._estimator.base import Estimator
-from ._inference import blending
-from ._inference.ratings import choice_logits, predict_pairs, row_codes, top_columns
-from ._input import ratings as matrix
 from ._input.gaps import gaps_as_nan
-from ._input.ids import (
-    as_table,
-    check_same_family,
-    factorise,
-    id_columns,
-    locate,
-    one_or_many,
-    show_id,
-    warn_if_strangers,
-)
 from ._input.validation import (
     FLAG,
     NONE,
@@ -32,13 +19,26 @@ from ._input.validation import (
     one_of,
     refusing_text,
 )
-from ._kernels.ratings import softmax_at
-from ._networks.ratings import Ratings, RatingsNetwork
 from ._parallel.shards import Team, split
 from ._random import Purpose, as_seed, stream
-from ._training.choice import fit_choices
 from ._typing import Array, Matrix, Seed
 from .ratings import RatingsRBM
+from .recommend import blending
+from .recommend import reading as matrix
+from .recommend.ids import (
+    as_table,
+    check_same_family,
+    factorise,
+    id_columns,
+    locate,
+    one_or_many,
+    show_id,
+    warn_if_strangers,
+)
+from .recommend.kernels import softmax_at
+from .recommend.network import Ratings, RatingsNetwork
+from .recommend.prediction import choice_logits, predict_pairs, row_codes, top_columns
+from .recommend.ranking import fit_choices
 
 _BLEND_RATINGS, _BLEND_SHARE = 10_000, 0.1
 # If the blend's held-out ratings are a smaller share than this, training again is not worth it.

@@ -12,11 +12,11 @@ from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_array_equal
 
 from skboltz import RatingsRBM
-from skboltz._networks.ratings import Ratings
 from skboltz._parallel.cluster import Cluster
 from skboltz._parallel.shards import Team
-from skboltz._training.ratings import RatingsLearner
 from skboltz.optimize import Energy, anneal
+from skboltz.recommend.learner import RatingsLearner
+from skboltz.recommend.network import Ratings
 
 X = tastes()
 
@@ -39,7 +39,7 @@ def backend(request):
 
 @pytest.fixture(autouse=True)
 def several_shards(monkeypatch):
-    monkeypatch.setattr("skboltz._training.ratings._RATINGS_PER_SHARD", 400)
+    monkeypatch.setattr("skboltz.recommend.learner._RATINGS_PER_SHARD", 400)
 
 
 def fit(**options):

@@ -9,10 +9,10 @@ from oracle import all_states, slopes
 from scipy import sparse
 from scipy.special import logsumexp, softmax
 
-from skboltz._networks.ratings import Ratings, RatingsNetwork
 from skboltz._random import chain_keys
-from skboltz._training.choice import ChoicePrediction
-from skboltz._training.rating_rules import ContrastiveDivergence, MultiPrediction
+from skboltz.recommend.network import Ratings, RatingsNetwork
+from skboltz.recommend.ranking import ChoicePrediction
+from skboltz.recommend.rules import ContrastiveDivergence, MultiPrediction
 
 N_ITEMS, N_LEVELS, N_HIDDEN, WITHHELD = 4, 3, 3, 3
 VALUES = np.array([-1.0, 0.2, 1.3])

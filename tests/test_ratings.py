@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from skboltz import RatingsRBM
-from skboltz._input.ratings import from_triples
 from skboltz._parallel.shards import balanced_slices
+from skboltz.recommend.reading import from_triples
 
 X, NEW_USERS = np.split(tastes(500), [400])
 
@@ -184,7 +184,7 @@ def test_early_stopping():
 @pytest.mark.parametrize("algorithm", ["multi_prediction", "cd"])
 def test_the_model_does_not_depend_on_threads(monkeypatch, algorithm):
     monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
-    monkeypatch.setattr("skboltz._training.ratings._RATINGS_PER_SHARD", 100)
+    monkeypatch.setattr("skboltz.recommend.learner._RATINGS_PER_SHARD", 100)
     models = [rbm(algorithm=algorithm, rank=8, n_jobs=n).fit(X) for n in (1, 2, 5)]
     for other in models[1:]:
         assert_array_equal(other.components_, models[0].components_)

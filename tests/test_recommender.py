@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV, KFold, train_test_split
 from sklearn.pipeline import Pipeline
 
 from skboltz import RatingsRBM, RBMRecommender
-from skboltz._inference.ratings import top_columns
+from skboltz.recommend.prediction import top_columns
 
 MATRIX = tastes(300, 60)
 X, X_TEST, Y, Y_TEST = train_test_split(np.argwhere(MATRIX), MATRIX[MATRIX > 0], random_state=0)

@@ -120,7 +120,7 @@ def cluster(data):
     """A RatingsRBM step on one thread and on two Dask workers, with the bytes that move."""
     from distributed import Client, LocalCluster
 
-    from skboltz._training import ratings as training
+    from skboltz.recommend import learner as training
 
     X = random_ratings(40_000, 4000, 6_000_000)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._kernels.noise import uniforms
-from .._kernels.ratings import draw_levels, surprise
 from .._kernels.units import binarise
-from .._networks.ratings import Ratings, RatingsNetwork, Selection
 from .._typing import Array
-from .ratings import ShardGradient
+from .kernels import draw_levels, surprise
+from .learner import ShardGradient
+from .network import Ratings, RatingsNetwork, Selection
 
 
 class MaskedPass:

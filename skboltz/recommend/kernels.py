@@ -6,11 +6,11 @@ much of each slot a rating switches on; that table is all that tells one-hot wei
 
 import numpy as np
 
+from .._kernels.compiler import kernel, summing_kernel
+from .._kernels.elementary import exp
+from .._kernels.noise import advance, uniform
+from .._kernels.products import row_dot
 from .._typing import Array
-from .compiler import kernel, summing_kernel
-from .elementary import exp
-from .noise import advance, uniform
-from .products import row_dot
 
 
 @kernel

@@ -9,13 +9,13 @@ import numpy as np
 
 from .._kernels.layout import padded_zeros
 from .._kernels.products import sum_rows
-from .._kernels.ratings import bucket
-from .._networks.ratings import Ratings, RatingsNetwork, Selection
 from .._parallel.shards import Team, balanced_slices, split
 from .._random import chain_keys
+from .._training.loop import Learner, Steps
+from .._training.optimizer import Optimizer
 from .._typing import Array
-from .loop import Learner, Steps
-from .optimizer import Optimizer
+from .kernels import bucket
+from .network import Ratings, RatingsNetwork, Selection
 
 _RATINGS_PER_SHARD = 50_000
 _WEIGHTS_PER_SHARD = 2**17

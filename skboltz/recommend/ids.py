@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._input.gaps import GAP_TYPES
 from .._typing import Array, Matrix
-from .gaps import GAP_TYPES
 
 # Ids of one family can be equal; any other type is a family of its own.
 _FAMILIES: dict[str, Any] = {

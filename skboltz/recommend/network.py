@@ -7,10 +7,10 @@ import numpy as np
 
 from .._kernels.layout import aligned_zeros, padded_zeros
 from .._kernels.products import sum_rows
-from .._kernels.ratings import deal, level_chances, slot_products, spread
 from .._kernels.units import activate
 from .._random import scatter
 from .._typing import Array
+from .kernels import deal, level_chances, slot_products, spread
 
 # Beyond the cache, spare columns gain nothing, and removing them would take a second copy.
 _MOST_PADDED_WEIGHTS = 2**23

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._kernels.ratings import bucket, level_chances
-from .._networks.ratings import Ratings, RatingsNetwork
 from .._parallel.shards import Team, balanced_slices, split
 from .._typing import Array
+from .kernels import bucket, level_chances
+from .network import Ratings, RatingsNetwork
 
 _RATINGS_PER_BLOCK = 50_000
 _CELLS_PER_BLOCK = 2**18

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._kernels.noise import uniforms
-from .._kernels.ratings import choice_errors, slot_products
-from .._networks.ratings import Ratings, RatingsNetwork
 from .._parallel.shards import Team
 from .._random import Purpose, stream
+from .._training.loop import Plan, train
 from .._typing import Array
-from .loop import Plan, train
-from .rating_rules import MaskedPass
-from .ratings import RatingsLearner, ShardGradient, count_batches, count_epochs
+from .kernels import choice_errors, slot_products
+from .learner import RatingsLearner, ShardGradient, count_batches, count_epochs
+from .network import Ratings, RatingsNetwork
+from .rules import MaskedPass
 
 _N_HIDDEN = 256
 _INPUT_SHARE, _DROPOUT, _DAMPING, _RATED_GAIN = 0.5, 0.3, 0.5, 2.5

@@ -8,12 +8,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .._kernels.ratings import bucket
-from .._networks.ratings import Ratings
+from .._input.gaps import gaps_as_nan
+from .._input.validation import check_magnitude, check_structure
 from .._parallel.shards import split
 from .._typing import Array, Matrix
-from .gaps import gaps_as_nan
-from .validation import check_magnitude, check_structure
+from .kernels import bucket
+from .network import Ratings
 
 MAX_LEVELS, N_BINS = 255, 16
 LARGEST_RATING = 1e15  # sums of squares must fit in float32

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from .._networks.ratings import Ratings
 from .._typing import Array
+from .network import Ratings
 
 # A user's or an item's offset is shrunk as if it had this many more ratings at the mean.
 _USER_DAMPING, _ITEM_DAMPING = 5.0, 8.0

@@ -1,0 +1,1 @@
+"""The parts of `RatingsRBM` and `RBMRecommender`. Nothing here is public."""
