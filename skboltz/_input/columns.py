@@ -1,6 +1,5 @@
 """What a table's columns hold besides binary data: stray values and measurements."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from .extremes import (
     row_blocks,
     survey,
 )
+from .validation import warn
 
 UNIT_RANGE = np.array([[0.0], [1.0]])
 _SAMPLE_ROWS = 1000
@@ -131,12 +131,10 @@ def without_strays(
     counts = np.concatenate(team.map(lambda rows: strays_in(rows).sum(axis=1), row_blocks(X)))
     row = int(np.argmax(counts))
     column = columns[strays_in(slice(row, row + 1)).argmax()]
-    warnings.warn(
+    warn(
         f"X has {counts.sum()} stray value(s), far from the rest of their column, such as "
         f"{X[row, column]:g} in row {row}, column {_label(names, column)}. They are clipped to the "
-        "range of the rest. Correct them, write NaN if they are unknown, or set input_range.",
-        UserWarning,
-        stacklevel=6,
+        "range of the rest. Correct them, write NaN if they are unknown, or set input_range."
     )
     # A rare row with several strays is on another scale as a whole.
     is_off = counts > 1
@@ -161,13 +159,11 @@ def warn_about_measurements(sample: Array, extremes: Array, names: Any) -> None:
             found &= ~(is_pixel & (low >= bottom - width) & (high <= top + width))
     if len(columns := np.flatnonzero(found)):
         listed = ", ".join(_label(names, column) for column in columns[:20])
-        warnings.warn(
+        warn(
             f"X seems to hold measurements in {len(columns)} column(s): {listed}"
             f"{', ...' * (len(columns) > 20)}. A binary model reads each value as a probability "
             "over its column's range, which keeps little of its structure. One-hot encode them, "
-            "for example with KBinsDiscretizer, or set input_range if they are intensities.",
-            UserWarning,
-            stacklevel=6,
+            "for example with KBinsDiscretizer, or set input_range if they are intensities."
         )
 
 

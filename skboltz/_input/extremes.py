@@ -44,12 +44,11 @@ def row_blocks(X: Matrix) -> list[slice]:
 
 def survey(X: Matrix, team: Team, fences: Array | None = None, kept: Array | None = None) -> Array:
     """`column_extremes` of all rows, or of those that the mask `kept` marks."""
+    unknown = np.full((2, X.shape[1]), np.nan)
 
     def block_extremes(rows: slice) -> Array:
         block = X[rows] if kept is None else X[rows][kept[rows]]
-        return column_extremes(
-            block if block.shape[0] else np.full((1, X.shape[1]), np.nan), fences
-        )
+        return column_extremes(block, fences) if block.shape[0] else unknown
 
     return merge_extremes(team.map(block_extremes, row_blocks(X)))
 

@@ -1,6 +1,5 @@
 """The map between users' values and probabilities, applied to a block of rows at a time."""
 
-import warnings
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +10,7 @@ from .._parallel.shards import Team
 from .._typing import Array, Matrix
 from .columns import UNIT_RANGE, sample_rows, warn_about_measurements, without_strays
 from .extremes import column_extremes, is_outside, merge_extremes, survey
+from .validation import warn
 
 # A model keeps this much of each column, against which to judge a stream's later chunks.
 _KEPT_ROWS, _KEPT_CELLS = 200, 2**15
@@ -28,11 +28,8 @@ def range_from_extremes(extremes: Array) -> Array:
 def _with_width(bounds: Array) -> Array:
     """Bounds to divide by: those of a constant column are stretched to take in [0, 1]."""
     low, high = bounds
-    return (
-        bounds
-        if (low < high).all()
-        else np.where(low < high, bounds, [low.clip(max=0), high.clip(1)])
-    )
+    varies = low < high
+    return bounds if varies.all() else np.where(varies, bounds, [low.clip(max=0), high.clip(1)])
 
 
 def fit_range(model: Any, X: Matrix, state: dict[str, Any], team: Team, *, resume: bool) -> Array:
@@ -162,10 +159,8 @@ def warn_about_range(extremes: Array, bounds: Array) -> None:
     columns = _overshoots(extremes, *bounds)
     if is_other_scale(extremes, bounds) or columns.mean() > 0.25:
         seen, fitted = extremes[:, columns], bounds[:, columns]
-        warnings.warn(
+        warn(
             f"X has values in [{seen.min():g}, {seen.max():g}] in columns whose fitted range is "
             f"[{fitted.min():g}, {fitted.max():g}]; they are clipped. Scale X like the training "
-            "data, or fit with an input_range that covers it.",
-            UserWarning,
-            stacklevel=3,
+            "data, or fit with an input_range that covers it."
         )

@@ -1,6 +1,8 @@
 """Checks on what users pass in. Kernels check nothing, so everything goes through here first."""
 
+import inspect
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
@@ -109,6 +111,14 @@ def check_arguments(own: Mapping[str, Allowed] | None = None, /, **arguments: An
         (own[name] if own and name in own else _SHARED[name]).check(name, value)
 
 
+def warn(message: str) -> None:
+    """Warn about input, at the line that called into this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("skboltz."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
 @contextmanager
 def refusing_text(name: str) -> Iterator[None]:
     """Add the argument's name and a way out to NumPy's and scikit-learn's complaints about text."""
@@ -171,10 +181,8 @@ def check_shape(name: str, values: Any, shape: tuple[int, ...]) -> Array:
 
 def check_magnitude(name: str, values: Array, limit: float) -> None:
     """Refuse infinities, and numbers so large that they would overflow. NaN passes."""
-    if (
-        values.size
-        and max(-float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))) > limit
-    ):
+    ends = (np.fmin.reduce(values, None), np.fmax.reduce(values, None)) if values.size else ()
+    if any(abs(float(end)) > limit for end in ends):
         raise ValueError(
             f"{name} contains infinity or a number beyond {limit:g}. Values must be finite and "
             "below that: rescale them, or leave them out as missing."
