@@ -24,19 +24,15 @@ from ._parallel.shards import Team
 from ._random import Purpose, stream
 from ._training.loop import Plan
 from ._typing import Array, Matrix, Seed
-from .recommend import reading as matrix
-from .recommend.learner import RatingsLearner, RatingsRule, count_batches, count_epochs
-from .recommend.network import Ratings, RatingsNetwork
-from .recommend.prediction import hidden_means, leave_one_out, predict_all, predict_pairs, row_codes
-from .recommend.rules import ContrastiveDivergence, MultiPrediction
+from .recommend import defaults, levels, reading
+from .recommend.learner import Prior, RatingsLearner
+from .recommend.levels import MAX_LEVELS
+from .recommend.matrix import Ratings
+from .recommend.network import RatingsNetwork
+from .recommend.prediction import Predictor
+from .recommend.rules import ContrastiveDivergence, RatingPrediction, Rule
 
 _MAX_DENSE_CELLS = 2**30
-_INPUT_SHARE = 0.3
-_DAMPING = 0.75
-# The dot product of two items' weights before any data. It lets a user's other ratings, high or
-# low, inform the prediction for an item that hardly anyone has rated.
-_USUAL_AGREEMENT = 0.06
-_LEVEL_BIAS_PRIOR = 15.0
 
 
 class RatingsRBM(TrainedModel):
@@ -62,6 +58,8 @@ class RatingsRBM(TrainedModel):
         Number of hidden units.
     algorithm : {"multi_prediction", "cd"}, default="multi_prediction"
         Predict a random part of each row from the rest, or contrastive divergence as in 2007.
+        It also sets the scale above, the spread of the initial weights, the mean of their prior
+        and the last column of `basis_`.
     visible : {"ordinal", "softmax"}, default="ordinal"
         One weight vector per item, multiplied by the standardised rating; or one per level.
     conditional : bool, default=True
@@ -154,8 +152,8 @@ class RatingsRBM(TrainedModel):
         "conditional": FLAG,
         "rank": integer(1) | NONE,
         "levels": sequence(
-            f"2 to {matrix.MAX_LEVELS} distinct numbers",
-            lambda levels: 2 <= len(set(levels)) == len(levels) <= matrix.MAX_LEVELS,
+            f"2 to {MAX_LEVELS} distinct numbers",
+            lambda values: 2 <= len(set(values)) == len(values) <= MAX_LEVELS,
         )
         | NONE,
         "dropout": Allowed("0", lambda value: np.asarray(value).tolist() == 0) | FRACTION,
@@ -270,7 +268,7 @@ class RatingsRBM(TrainedModel):
         """
         ratings, dtype = self._read(X, withheld)
         with Team(self.n_jobs) as team:
-            return hidden_means(self._network(), ratings, team).astype(dtype, copy=False)
+            return Predictor(self._network(), team).hidden_means(ratings).astype(dtype, copy=False)
 
     def predict_ratings(
         self, X: Matrix, pairs: Any = None, *, withheld: Matrix = None, distribution: bool = False
@@ -288,7 +286,7 @@ class RatingsRBM(TrainedModel):
         withheld : {array-like, sparse matrix} of shape (n_users, n_items), default=None
             As in `fit`.
         distribution : bool, default=False
-            Return the chance of each of `levels_`, along one more axis.
+            Return the probability of each of `levels_`, along one more axis.
 
         Returns
         -------
@@ -309,10 +307,11 @@ class RatingsRBM(TrainedModel):
                 f"{_MAX_DENSE_CELLS:.2g}. Pass `pairs`, or fewer rows at a time."
             )
         with Team(self.n_jobs) as team:
-            codes = row_codes(network, ratings, team)
+            predictor = Predictor(network, team)
+            codes = predictor.codes(ratings)
             if pairs is None:
-                return predict_all(network, codes, readout.astype(dtype), team)
-            return predict_pairs(network, codes, rows, items, readout, team).astype(dtype)
+                return predictor.all_items(codes, readout.astype(dtype))
+            return predictor.pairs(codes, rows, items, readout).astype(dtype)
 
     def score_samples(self, X: Matrix, *, withheld: Matrix = None) -> Array:
         """For each user, the sum of log p(rating | that user's other ratings).
@@ -329,12 +328,12 @@ class RatingsRBM(TrainedModel):
         log_likelihood : ndarray of shape (n_users,)
             In nats; 0 for a user without ratings.
         """
-
-        def log_chance(chances: Array, levels: Array) -> Array:
-            return np.log(chances[levels, np.arange(len(levels))], dtype=float)
-
         ratings, dtype = self._read(X, withheld)
-        return self._leave_one_out(ratings, log_chance).astype(dtype)
+        with Team(self.n_jobs) as team:
+            sums = Predictor(self._network(), team).leave_one_out(
+                ratings, lambda p, levels: np.log(p[levels, np.arange(len(levels))], dtype=float)
+            )
+        return sums.astype(dtype)
 
     def score(self, X: Matrix, y: object = None, *, withheld: Matrix = None) -> float:
         """Minus the RMSE of predicting each rating from that user's other ratings.
@@ -353,18 +352,14 @@ class RatingsRBM(TrainedModel):
         score : float
             Higher is better.
         """
-
-        def squared_error(chances: Array, levels: Array) -> Array:
-            return (self.levels_ @ chances - self.levels_[levels]) ** 2
-
         ratings, _ = self._read(X, withheld)
         if not (n_known := np.count_nonzero(ratings.levels < len(self.levels_))):
             raise ValueError("X has no ratings to score.")
-        return -math.sqrt(self._leave_one_out(ratings, squared_error).sum() / n_known)
-
-    def _leave_one_out(self, ratings: Ratings, measure: Callable[[Array, Array], Array]) -> Array:
         with Team(self.n_jobs) as team:
-            return leave_one_out(self._network(), ratings, measure, team)
+            sums = Predictor(self._network(), team).leave_one_out(
+                ratings, lambda p, levels: (self.levels_ @ p - self.levels_[levels]) ** 2
+            )
+        return -math.sqrt(sums.sum() / n_known)
 
     @property
     def _n_features_out(self) -> int:
@@ -375,178 +370,155 @@ class RatingsRBM(TrainedModel):
     ) -> tuple[Ratings, type]:
         """X as levels, and the precision in which to answer. `reset` settles the levels."""
         if reset:
-            matrix.refuse_long_table(X)
+            reading.refuse_long_table(X)
         else:
             self._check_fitted()
-        X, state = check_matrix(self, matrix.without_repeats(X), reset=reset), self._training
+        X, state = check_matrix(self, reading.without_repeats(X), reset=reset), self._training
         if finds_levels := reset and self.levels is None:
-            keep_zeros = matrix.zero_is_rating(X)
+            keep_zeros = reading.zero_is_rating(X)
         else:
             if reset:
                 self.levels_ = np.sort(np.array(self.levels, float))
             keep_zeros = state.get("zero_is_rating", 0 in self.levels_)
-        indptr, items, values = matrix.rated_cells(X, keep_zeros)
+        cells = reading.rated_cells(X, keep_zeros)
+        values = cells.levels
 
         def describe(position: int) -> str:
-            return "row {}, column {}".format(*matrix.find_cell(indptr, items, position))
+            return "row {}, column {}".format(*cells.cell(position))
 
         if finds_levels:
-            values = matrix.clip_strays(values, describe)
-            self.levels_, is_exact = matrix.find_levels(values, X.shape[0], matrix.MAX_LEVELS)
+            values = levels.clip_strays(values, describe)
+            self.levels_, is_exact = levels.find_levels(values, X.shape[0], MAX_LEVELS)
             state["binned"] = not is_exact
             if not is_exact:  # the means of bins do not show whether 0 is on the scale
                 state["zero_is_rating"] = bool(keep_zeros and values.min() <= 0 <= values.max())
-        ratings = Ratings(indptr, items, matrix.nearest_levels(values, self.levels_))
+        ratings = cells._replace(levels=levels.nearest_levels(values, self.levels_))
         if (training and not state.get("binned")) or self.levels is not None:
-            matrix.check_levels(values, self.levels_, ratings.levels, describe, lenient=training)
+            levels.check_levels(values, self.levels_, ratings.levels, describe, lenient=training)
         else:
-            matrix.warn_if_off_scale(values, self.levels_[0], self.levels_[-1])
+            levels.warn_if_off_scale(values, self.levels_[0], self.levels_[-1])
         if withheld is not None:
-            marked = matrix.add_withheld(ratings, withheld, X.shape[1], len(self.levels_))
-            ratings = marked if self.conditional else ratings
+            marks = reading.read_withheld(withheld, X.shape, len(self.levels_))
+            ratings = marks.updated(ratings, X.shape[1]) if self.conditional else ratings
         return ratings, float_type(X)
 
-    def _fit_levels(self, ratings: Ratings, levels: Array, n_items: int) -> Self:
-        """Fit a fresh estimator to ratings that are already checked and turned into levels."""
-        self.levels_, self.n_features_in_ = levels, n_items
+    def _fit_levels(self, ratings: Ratings, scale: Array, n_items: int) -> Self:
+        """Fit a new estimator to ratings that are already checked and turned into levels."""
+        self.levels_, self.n_features_in_ = scale, n_items
         if not self.conditional:
-            ratings = ratings.known(len(levels))
+            ratings = ratings.known(len(scale))
         return self._fit(ratings, streaming=False, withheld=None)
 
     def _prepare(
         self, X: Matrix, team: Team, *, resume: bool, streaming: bool, **extra: Any
     ) -> tuple[RatingsLearner, Array, Plan]:
-        state, ratings = self._training, X
+        state, ratings, validate = self._training, X, None
         if not isinstance(X, Ratings):
             ratings, _ = self._read(X, extra["withheld"], training=True, reset=not resume)
-        validate = None
         if self.early_stopping and not streaming:
-            ratings, validate = self._hold_out(ratings, team)
-        level_counts = matrix.count_levels(ratings, len(self.levels_))
-        if not level_counts.any():
+            ratings, validate = self._hold_out(ratings, state["seed"], team)
+        counts = levels.count_levels(ratings, len(self.levels_))
+        if not counts.any():
             raise ValueError("X has no ratings to learn from.")
-        rows, n_ratings = np.flatnonzero(ratings.counts), int(level_counts.sum())
+        rows, n_ratings = np.flatnonzero(ratings.counts), int(counts.sum())
         state["n_ratings"] = n_ratings + (state.get("n_ratings", 0) if streaming else 0)
-        state["level_counts"] = level_counts + (state.get("level_counts", 1) if streaming else 1)
-        frequencies = state["level_counts"] / state["level_counts"].sum()
-        usual_biases = np.log(frequencies, dtype=np.float32)[:, None]
+        counts = state["level_counts"] = counts + (state.get("level_counts", 1) if streaming else 1)
 
         if resume:
             network = self._network().copy()
         else:
-            network = self._initial_network(frequencies, n_ratings / len(rows))
-        plan = self._plan(*self._automatic_plan(n_ratings, len(rows), streaming), streaming)
-        alpha = resolve(self.alpha, 30 if self.visible == "ordinal" else 20)
-        precisions = {"weights": alpha, "level_biases": _LEVEL_BIAS_PRIOR}
-        batch_share = n_ratings / plan.n_batches / state["n_ratings"]
-        priors = {name: precision * batch_share for name, precision in precisions.items()}
-        rule = self._rule()
+            density = n_ratings / len(rows) / self.n_features_in_
+            network, state["usual_weights"] = self._initialise(counts, density, state["seed"])
+            state["damping"] = network.damping
+        plan = self._plan(*self._schedule(n_ratings, len(rows), streaming), streaming)
+        share = n_ratings / plan.n_batches / state["n_ratings"]
+        alpha = resolve(self.alpha, defaults.ALPHA[self.visible])
+        log_frequencies = np.log(counts / counts.sum(), dtype=np.float32)[:, None]
+        weight_prior = Prior(alpha * share, state["usual_weights"])
+        bias_prior = Prior(defaults.LEVEL_BIAS_PRECISION * share, log_frequencies)
         learner = RatingsLearner(
-            network,
-            ratings,
-            rule,
-            state,
-            priors,
-            state["usual_weights"],
-            usual_biases,
-            team,
-            validate,
+            network, ratings, self._rule(), state, weight_prior, bias_prior, team, validate
         )
         return learner, rows, plan
 
-    def _automatic_plan(
-        self, n_ratings: int, n_rows: int, streaming: bool
-    ) -> tuple[int, int, float]:
-        """Minibatches per epoch, epochs and step size."""
+    def _schedule(self, n_ratings: int, n_rows: int, streaming: bool) -> tuple[int, int, float]:
+        """Minibatches per epoch, epochs and learning rate."""
         if isinstance(self.batch_size, str):
-            n_batches = count_batches(n_ratings, n_rows, self.n_features_in_)
-            # A stream's chunk is itself a batch, unless it is large.
-            n_batches = min(n_batches, math.ceil(n_ratings / 5000)) if streaming else n_batches
+            n_batches = defaults.count_batches(n_ratings, n_rows, self.n_features_in_, streaming)
         else:
             n_batches = math.ceil(n_rows / self.batch_size)
-        n_epochs = resolve(
-            self.n_iter, count_epochs(n_ratings) // (2 if self.algorithm == "cd" else 1)
-        )
-        n_steps = 200 if streaming else max(n_epochs * n_batches, 50)
-        rate = 0.01 if self.algorithm == "cd" and self.rank else 0.0055
-        rate *= math.sqrt(720 / n_steps)
+        n_epochs = resolve(self.n_iter, defaults.count_epochs(n_ratings, self._settings))
+        is_factored_cd = self.algorithm == "cd" and self.rank is not None
+        rate = defaults.learning_rate(n_epochs * n_batches, is_factored_cd, streaming)
         return n_batches, n_epochs, resolve(self.learning_rate, rate)
 
     def _hold_out(
-        self, ratings: Ratings, team: Team
+        self, ratings: Ratings, seed: int, team: Team
     ) -> tuple[Ratings, Callable[[RatingsNetwork], float]]:
-        rng = stream(self._training["seed"], Purpose.HOLDOUT)
-        kept, held = matrix.hold_out(ratings, self.validation_fraction, len(self.levels_), rng)
-        rows, truth = held.owners(), self.levels_[held.levels]
+        rng = stream(seed, Purpose.HOLDOUT)
+        kept, held = ratings.hold_out(self.validation_fraction, len(self.levels_), rng)
+        rows, truth = held.rows(), self.levels_[held.levels]
 
         def held_out_rmse(network: RatingsNetwork) -> float:
-            codes = row_codes(network, kept, team)
-            errors = predict_pairs(network, codes, rows, held.items, self.levels_, team) - truth
+            predictor = Predictor(network, team)
+            errors = predictor.pairs(predictor.codes(kept), rows, held.items, self.levels_) - truth
             return math.sqrt(np.mean(errors**2))
 
         return kept, held_out_rmse
 
-    def _initial_network(self, frequencies: Array, ratings_per_row: float) -> RatingsNetwork:
-        n_levels = len(self.levels_)
-        scores = matrix.standard_scores(self.levels_, frequencies)
-        basis = scores[:, None] if self.visible == "ordinal" else np.eye(n_levels)
-        inputs = np.vstack([basis, np.zeros(basis.shape[1])])
-        if self.conditional:
-            # That an item is rated says little where nearly all are.
-            rarity = max(1 - ratings_per_row / self.n_features_in_, 0.1)
-            gain = rarity * (1.0 if self.algorithm == "cd" else 2.5)
-            inputs = np.column_stack([inputs, np.full(n_levels + 1, gain)])
-        biases = np.repeat(np.log(frequencies)[:, None], self.n_features_in_, axis=1)
-        damping = 0.0 if self.algorithm == "cd" else _DAMPING
-        self._training["damping"] = damping
-        rng = stream(self._training["seed"], Purpose.START)
-        network = RatingsNetwork.random(inputs, biases, self.n_components, self.rank, damping, rng)
+    def _initialise(self, counts: Array, density: float, seed: int) -> tuple[RatingsNetwork, Array]:
+        """A network around the prior's mean, and that mean for each of an item's vectors."""
+        settings, scores = self._settings, levels.standard_scores(self.levels_, counts)
+        basis = scores[:, None] if self.visible == "ordinal" else np.eye(len(scores))
+        gain = defaults.rated_gain(settings, density) if self.conditional else 0
+        biases = np.repeat(np.log(counts / counts.sum())[:, None], self.n_features_in_, axis=1)
+        network = RatingsNetwork.random(
+            basis, gain, biases, self.n_components, self.rank, settings, stream(seed, Purpose.START)
+        )
+        mean = np.zeros(network.n_vectors, np.float32)
+        if settings.prior_similarity:
+            mean[: basis.shape[1]] = 1 if self.visible == "ordinal" else scores
+            mean *= math.sqrt(settings.prior_similarity / network.width)
+            network.item_vectors[:] += mean[:, None]
+        return network, mean
 
-        usual = self._training["usual_weights"] = np.zeros(network.n_slots, np.float32)
-        if damping:
-            usual[: basis.shape[1]] = 1 if self.visible == "ordinal" else scores
-            usual *= math.sqrt(_USUAL_AGREEMENT / network.width)
-            network.weights.reshape(network.n_items, network.n_slots, -1)[:] += usual[:, None]
-        return network
+    @property
+    def _settings(self) -> defaults.Settings:
+        return defaults.ALGORITHMS[self.algorithm]
 
-    def _rule(self) -> RatingsRule:
+    def _rule(self) -> Rule:
         values = (self.levels_ - self.levels_.mean()).astype(np.float32)
         if self.algorithm == "cd":
-            return ContrastiveDivergence(values, resolve(self.n_gibbs_steps, 3))
-        return MultiPrediction(values, _INPUT_SHARE, self.dropout)
+            return ContrastiveDivergence(
+                values, resolve(self.n_gibbs_steps, defaults.N_GIBBS_STEPS)
+            )
+        return RatingPrediction(self._settings.input_share, self.dropout, values)
 
     def _conclude(self, learner: RatingsLearner) -> None:
         network = learner.network.trimmed()
-        self.components_ = network.weights.reshape(network.n_items, network.n_slots, -1)
-        self.projection_, self.basis_ = network.projection, network.inputs
+        self.components_ = network.item_vectors
+        self.projection_, self.basis_ = network.projection, network.input_basis
         self.intercept_visible_ = network.level_biases
         self.intercept_hidden_ = network.hidden_biases
 
     def _network(self) -> RatingsNetwork:
         """The network that the fitted attributes describe; it shares their memory."""
         n_levels, n_items, n_hidden = len(self.levels_), self.n_features_in_, self._n_features_out
-        n_slots, projection = np.shape(self.basis_)[-1], self.projection_
+        n_vectors, projection = np.shape(self.basis_)[-1], self.projection_
         if projection is not None:
             # In float64, BLAS's rounding cannot make a row's result depend on the other rows.
             projection = check_shape("projection_", projection, (len(projection), n_hidden))
             projection = projection.astype(float)
         width = n_hidden if projection is None else len(projection)
         shapes = {
-            "components_": (n_items, n_slots, width),
+            "components_": (n_items, n_vectors, width),
             "intercept_hidden_": (n_hidden,),
             "intercept_visible_": (n_levels, n_items),
-            "basis_": (n_levels + 1, n_slots),
+            "basis_": (n_levels + 1, n_vectors),
         }
-        weights, *others = (
+        weights, hidden_biases, level_biases, basis = (
             np.ascontiguousarray(check_shape(name, getattr(self, name), shape), np.float32)
             for name, shape in shapes.items()
         )
-        hidden_biases, level_biases, inputs = others
-        return RatingsNetwork(
-            weights.reshape(-1, width),
-            projection,
-            hidden_biases,
-            level_biases,
-            inputs,
-            self._training["damping"],
-        )
+        weights, damping = weights.reshape(-1, width), self._training["damping"]
+        return RatingsNetwork(weights, projection, hidden_biases, level_biases, basis, damping)

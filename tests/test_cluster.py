@@ -16,7 +16,7 @@ from skboltz._parallel.cluster import Cluster
 from skboltz._parallel.shards import Team
 from skboltz.optimize import Energy, anneal
 from skboltz.recommend.learner import RatingsLearner
-from skboltz.recommend.network import Ratings
+from skboltz.recommend.matrix import Ratings
 
 X = tastes()
 

@@ -7,12 +7,13 @@ import pytest
 from numpy.testing import assert_allclose
 from oracle import all_states, slopes
 from scipy import sparse
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, log_softmax, logsumexp, softmax
 
+from skboltz._kernels.noise import uniforms
 from skboltz._random import chain_keys
-from skboltz.recommend.network import Ratings, RatingsNetwork
-from skboltz.recommend.ranking import ChoicePrediction
-from skboltz.recommend.rules import ContrastiveDivergence, MultiPrediction
+from skboltz.recommend.matrix import Ratings
+from skboltz.recommend.network import RatingsNetwork
+from skboltz.recommend.rules import ContrastiveDivergence, ItemPrediction, RatingPrediction
 
 N_ITEMS, N_LEVELS, N_HIDDEN, WITHHELD = 4, 3, 3, 3
 VALUES = np.array([-1.0, 0.2, 1.3])
@@ -49,7 +50,7 @@ def log_weights(network, row):
     vectors = vectors if network.projection is None else vectors @ network.projection
     total = HIDDEN @ network.hidden_biases
     for item, level in row.items():
-        total = total + (HIDDEN - 0.5) @ (network.inputs[level] @ vectors[item])
+        total = total + (HIDDEN - 0.5) @ (network.input_basis[level] @ vectors[item])
         total += 0 if level == WITHHELD else network.level_biases[level, item]
     return total
 
@@ -63,9 +64,13 @@ def log_likelihood(network, row):
 
 
 def assert_is_gradient(gradient, objective, network, atol, n_copies=1):
-    picks = sparse.csr_array(gradient.picks[::-1], (len(network.weights), len(gradient.vectors)))
-    found = {"weights": picks @ gradient.vectors, **gradient.dense}
-    assert set(found) == {k for k, v in vars(network).items() if np.ndim(v) and k != "inputs"}
+    weights = sum(
+        sparse.csr_array(selection[::-1], (len(vectors), len(network.weights))).T
+        @ vectors.astype(float)
+        for selection, vectors in gradient.factors
+    )
+    found = {"weights": weights, **gradient.dense}
+    assert set(found) == {k for k, v in network._asdict().items() if np.ndim(v)} - {"input_basis"}
     for name, total in found.items():
         expected = slopes(objective, getattr(network, name))
         assert np.abs(expected).max() > 2 * atol
@@ -82,7 +87,7 @@ def test_conditionals(kind):
     expected = [softmax(log_weights(network, row)) @ HIDDEN for row in ROWS]
     assert_allclose(network.infer(as_ratings(ROWS)), expected)
     asked = as_ratings([{2: 0}] * len(HIDDEN))
-    chances = network.chances(asked.indptr, asked.items, network.output_codes(HIDDEN - 0.5))
+    chances = network.probabilities(asked, network.output_codes(HIDDEN - 0.5))
     assert_allclose(
         chances, softmax([log_weights(network, {2: k}) for k in range(N_LEVELS)], axis=0)
     )
@@ -98,31 +103,67 @@ def test_contrastive_divergence_approaches_the_likelihood_gradient(kind, rng):
     )
 
 
+def masked_rows(keys, share, dropout):
+    """Each row's given ratings, targets and surviving hidden units: the draws that a rule makes."""
+    draws = (
+        uniforms(keys, N_ITEMS),
+        uniforms(keys, N_HIDDEN) if dropout else np.ones((len(keys), 1)),
+    )
+    rows = []
+    for row, split, units in zip(ROWS * (len(keys) // 2), *draws, strict=True):
+        given = {item: row[item] for item, draw in zip(row, split, strict=False) if draw < share}
+        rows.append((given, {i: k for i, k in row.items() if i not in given}, units > dropout))
+    return rows
+
+
+def item_fields(network, given, survives, share, dropout):
+    """W_ib . (h - 1/2) for every item and vector, from the formulas in the docstrings."""
+    vectors = network.weights.reshape(N_ITEMS, -1, network.weights.shape[1])
+    vectors = vectors if network.projection is None else vectors @ network.projection
+    total = sum(network.input_basis[level] @ vectors[item] for item, level in given.items())
+    scale = ((len(given) / share + 5) / 105) ** -network.damping / share
+    hidden = expit(network.hidden_biases + scale * total)
+    return vectors @ ((hidden - 0.5) * survives / (1 - dropout))
+
+
 @pytest.mark.parametrize("dropout", [0, 0.3])
-def test_multi_prediction_gradient(kind, dropout, rng, monkeypatch):
-    network, ratings = make_network(*kind, damping=0.1), as_ratings(ROWS)
-    rows, keys = np.tile([0, 1], 8), chain_keys(rng, 16)
-    rule = MultiPrediction(VALUES, 0.5, dropout)
+def test_rating_prediction_gradient(kind, dropout, rng):
+    network, keys = make_network(*kind, damping=0.1), chain_keys(rng, 16)
+    rows = masked_rows(keys.copy(), 0.4, dropout)
+    basis = VALUES[:, None] if kind[0] == "ordinal" else np.eye(N_LEVELS)
 
-    def log_loss(self, chances, levels):
-        return -np.log(chances[levels, np.arange(len(levels))]).sum()
+    def predictions():
+        for given, targets, survives in rows:
+            fields = item_fields(network, given, survives, 0.4, dropout)[:, : basis.shape[1]]
+            log_p = log_softmax(network.level_biases + basis @ fields.T, axis=0)
+            yield from ((log_p[:, i], k) for i, k in targets.items() if k != WITHHELD)
 
-    monkeypatch.setattr(MultiPrediction, "_squared_error", log_loss)
+    rule = RatingPrediction(0.4, dropout, VALUES)
+    gradient = rule(network, as_ratings(ROWS), np.tile([0, 1], 8), keys, 0.0)
+    assert_is_gradient(gradient, lambda: sum(p[k] for p, k in predictions()), network, 1e-5)
+    errors = [(VALUES @ np.exp(log_p) - VALUES[k]) ** 2 for log_p, k in predictions()]
+    assert_allclose([gradient.loss, gradient.n_targets], [sum(errors), len(errors)], rtol=1e-5)
 
-    def run():
-        return rule(network, ratings, rows, keys.copy(), 0.0)
 
-    assert_is_gradient(run(), lambda: -run().loss, network, 1e-5)
+@pytest.mark.parametrize("inclusion", [[1, 1, 1, 1], [0.9, 0.7, 0.8, 0.6], [0.9, 0.5, 1e-6, 0.6]])
+def test_item_prediction_gradient(rng, inclusion):
+    network, keys = make_network("softmax", True, None, damping=0.1), chain_keys(rng, 16)
+    network = network._replace(level_biases=network.level_biases[:1])
+    relevance, inclusion, copy = np.array([0, 1, 0.5, 0]), np.array(inclusion, float), keys.copy()
+    rows = masked_rows(copy, 0.4, 0.3)
+    sampled = np.flatnonzero(uniforms(copy[:1], N_ITEMS)[0] < inclusion)
+    assert {0, 2} & set(sampled)  # the items that a row has not rated
 
+    def objective():
+        total = 0
+        for given, targets, survives in rows:
+            z = network.level_biases[0] + item_fields(network, given, survives, 0.4, 0.3)[:, 0]
+            negatives = [z[i] - np.log(inclusion[i]) for i in sampled if i not in given | targets]
+            for item, level in targets.items():
+                total += relevance[level] * (z[item] - logsumexp([*z[list(targets)], *negatives]))
+        return total
 
-@pytest.mark.parametrize("inclusion", [1.0, 0.7])
-def test_choice_gradient(rng, inclusion):
-    network = make_network("softmax", True, None, damping=0.1)
-    network.level_biases = network.level_biases[:1]
-    ratings, rows, keys = as_ratings(ROWS), np.tile([0, 1], 8), chain_keys(rng, 16)
-    rule = ChoicePrediction(np.array([0, 1, 1, 0.0]), np.full(N_ITEMS, inclusion), 0.5, 0.3)
-
-    def run():
-        return rule(network, ratings, rows, keys.copy(), 0.0)
-
-    assert_is_gradient(run(), lambda: -run().loss, network, 1e-5)
+    rule = ItemPrediction(0.4, 0.3, relevance, inclusion)
+    gradient = rule(network, as_ratings(ROWS), np.tile([0, 1], 8), keys, 0.0)
+    assert_is_gradient(gradient, objective, network, 1e-5)
+    assert gradient.loss == pytest.approx(-objective(), rel=1e-5)

@@ -10,7 +10,7 @@ from scipy.special import expit, softmax
 
 from skboltz import RatingsRBM
 from skboltz._parallel.shards import balanced_slices
-from skboltz.recommend.reading import from_triples
+from skboltz.recommend.matrix import Ratings
 
 X, NEW_USERS = np.split(tastes(500), [400])
 
@@ -199,9 +199,9 @@ def test_shards_are_balanced_by_ratings(sizes, capacity):
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3), st.integers(0, 9)), max_size=40))
 def test_the_last_of_repeated_pairs_counts(triples):
-    ratings = from_triples(*np.array(triples, int).reshape(-1, 3).T, (5, 4))
+    ratings = Ratings.from_triples(*np.array(triples, int).reshape(-1, 3).T, (5, 4))
     expected = sorted({(row, item): level for row, item, level in triples}.items())
-    pairs = zip(ratings.owners(), ratings.items, strict=True)
+    pairs = zip(ratings.rows(), ratings.items, strict=True)
     assert list(zip(pairs, ratings.levels, strict=True)) == expected
 
 

@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV, KFold, train_test_split
 from sklearn.pipeline import Pipeline
 
 from skboltz import RatingsRBM, RBMRecommender
-from skboltz.recommend.prediction import top_columns
+from skboltz.recommend.ranking import top_columns
 
 MATRIX = tastes(300, 60)
 X, X_TEST, Y, Y_TEST = train_test_split(np.argwhere(MATRIX), MATRIX[MATRIX > 0], random_state=0)
@@ -151,7 +151,7 @@ def test_recommendations_are_ranked_unrated_and_independent_of_the_batch(model, 
     assert not {(user, item) for user, row in zip(users, items, strict=True) for item in row} & set(
         map(tuple, X)
     )
-    monkeypatch.setattr("skboltz.recommender._SCORES_PER_BLOCK", 1)
+    monkeypatch.setattr("skboltz.recommend.base._SCORES_PER_BLOCK", 1)
     assert_array_equal(model.recommend(users)[0], items)
     assert model.recommend(5, 60, exclude_rated=False)[1].sum() == pytest.approx(1)
 

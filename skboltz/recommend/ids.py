@@ -1,6 +1,5 @@
 """Users' ids, kept exactly as they are: they never pass through a float."""
 
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, timedelta
@@ -13,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from .._input.gaps import GAP_TYPES
+from .._input.validation import warn
 from .._typing import Array, Matrix
 
 # Ids of one family can be equal; any other type is a family of its own.
@@ -37,11 +37,9 @@ def as_table(X: Matrix, name: str) -> Matrix:
             f"{name} is sparse, but must be a table with a user id and an item id in each row. "
             "RatingsRBM takes a sparse users x items matrix."
         )
-    if not hasattr(X, "columns"):
+    if not hasattr(X, "columns") and not np.ma.isMaskedArray(X):
         is_array = hasattr(X, "__array__")
-        cells = (
-            (X if np.ma.isMaskedArray(X) else np.asarray(X)) if is_array else np.asarray(X, object)
-        )
+        cells = np.asarray(X, None if is_array else object)
         has_tuple_ids = not is_array and cells.ndim == 3 and isinstance(X[0][0], tuple)
         X = np.array([np.fromiter(row, object) for row in X]) if has_tuple_ids else cells
     if len(X.shape) != 2:
@@ -62,36 +60,26 @@ def id_columns(X: Matrix, name: str, fitted_names: Any = ()) -> tuple[Array, Arr
             f"{name} has {X.shape[1]} feature(s) (shape={X.shape}) while a minimum of 2 is "
             "required: a user id and an item id."
         )
-    names, wanted = (
-        list(getattr(X, "column_names", getattr(X, "columns", []))),
-        list(fitted_names[:2]),
-    )
-    user, item = [names.index(label) if label in names else None for label in wanted] or (0, 1)
+    names = list(getattr(X, "column_names", getattr(X, "columns", [])))
+    user, item = [names.index(n) if n in names else None for n in fitted_names[:2]] or (0, 1)
     # Where only one of the names is found, the other id is in the first remaining column.
     user = int(item == 0) if user is None else user
     item = int(user == 0) if item is None else item
     cells: Any = getattr(X, "iloc", X)
     column = X.column if hasattr(X, "column_names") else lambda position: cells[:, position]
-    return as_ids(column(user), f"{name}'s user column"), as_ids(
-        column(item), f"{name}'s item column"
-    )
+    users = as_ids(column(user), f"{name}'s user column")
+    return users, as_ids(column(item), f"{name}'s item column")
 
 
 def one_or_many(values: Any, name: str, known: Array) -> Array:
     """One id or a sequence of them, as a flat array."""
     values = values.as_py() if hasattr(values, "as_py") else values
-    is_single = (
-        isinstance(values, str | bytes)
-        or not isinstance(values, Iterable)
-        or (isinstance(values, tuple) and isinstance(known[0], tuple) and not _has_tuples(values))
-    )
     if getattr(values, "ndim", None) == 0:
         return as_ids(np.reshape(values, 1), name)
+    is_single = isinstance(values, str | bytes) or not isinstance(values, Iterable)
+    if isinstance(values, tuple) and isinstance(known[0], tuple):
+        is_single = not all(isinstance(value, tuple) for value in values)
     return as_ids([values] if is_single else values, name)
-
-
-def _has_tuples(values: tuple[Any, ...]) -> bool:
-    return all(isinstance(value, tuple) for value in values)
 
 
 def as_ids(values: Any, name: str) -> Array:
@@ -172,9 +160,8 @@ def factorise(ids: Array) -> tuple[Array, Array]:
         places = places[sorted(range(len(keys)), key=keys.__getitem__)]
         ranks[places] = np.arange(len(places))
         return ids[places], ranks[firsts]
-    is_small = (
-        ids.dtype.kind in "iuf" and len(ids) and 0 <= ids.min() <= ids.max().item() < 4 * len(ids)
-    )
+    is_numeric = ids.dtype.kind in "iuf" and len(ids)
+    is_small = is_numeric and 0 <= ids.min() <= ids.max().item() < 4 * len(ids)
     if is_small and ((whole := ids.astype(np.intp, copy=False)) is ids or (whole == ids).all()):
         is_used = np.bincount(whole) > 0
         return np.flatnonzero(is_used).astype(ids.dtype), (np.cumsum(is_used) - 1)[whole]
@@ -200,6 +187,17 @@ def _same_family(first: Array, second: Array) -> bool:
     return bool(len(first) and len(second)) and _family(type(first[0])) == _family(type(second[0]))
 
 
+def ids_at(known: Array, positions: Array) -> Array:
+    """The inverse of `locate`: an array of objects with None, if any position is -1."""
+    ids = known[positions]
+    if (positions < 0).any():
+        # astype would turn dates in nanoseconds into integers.
+        cells = ids.flat if ids.dtype.kind in "mM" else ids.astype(object).flat
+        ids = np.fromiter(cells, object).reshape(positions.shape)
+        ids[positions < 0] = None
+    return ids
+
+
 def show_id(ids: Array, position: int = 0) -> str:
     """An id as its owner would write it."""
     is_time = ids.dtype.kind in "mM"
@@ -215,13 +213,13 @@ def check_same_family(name: str, ids: Array, other_name: str, others: Array) -> 
         )
 
 
-def warn_if_strangers(kind: str, ids: Array, is_known: Array, known: Array) -> None:
+def warn_if_unknown(kind: str, ids: Array, is_known: Array, known: Array) -> None:
     """Name the likely cause when nearly every queried id is unknown."""
     if not len(ids) or is_known.mean() > 0.1:
         return
     if not _same_family(known, ids):
-        stranger, example = show_id(ids[~is_known]), show_id(known)
-        cause = f"The types differ: fit saw ids like {example}, and these are like {stranger}."
+        unknown, example = show_id(ids[~is_known]), show_id(known)
+        cause = f"The types differ: fit saw ids like {example}, and these are like {unknown}."
     elif len(ids) >= 20:
         cause = (
             f"If a table sorted by {kind} was split without shuffling, use KFold(shuffle=True). "
@@ -229,9 +227,7 @@ def warn_if_strangers(kind: str, ids: Array, is_known: Array, known: Array) -> N
         )
     else:
         return
-    warnings.warn(
+    warn(
         f"{1 - is_known.mean():.0%} of the {kind} ids were not seen in fit, so they get fallback "
-        f"results. {cause}",
-        UserWarning,
-        stacklevel=4,
+        f"results. {cause}"
     )

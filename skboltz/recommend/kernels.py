@@ -1,7 +1,7 @@
 """Loops over ratings. Rows are stored as CSR: `indptr`, then an item and a level per rating.
 
-Each item owns `n_slots` consecutive rows of a weight matrix. A table with a row per level says how
-much of each slot a rating switches on; that table is all that tells one-hot weights from ordinal.
+Each item owns `n_vectors` consecutive rows of a weight matrix. A basis with a row per level says
+how much of each a rating switches on; it is all that tells one-hot weights from ordinal.
 """
 
 import numpy as np
@@ -14,7 +14,9 @@ from .._typing import Array
 
 
 @kernel
-def bucket(keys: Array, n_keys: int, first: Array, second: Array) -> tuple[Array, Array, Array]:
+def counting_sort(
+    keys: Array, n_keys: int, first: Array, second: Array
+) -> tuple[Array, Array, Array]:
     """A stable counting sort: where each key's run starts, and two payloads in key order."""
     cursor = np.zeros(n_keys + 2, np.int64)
     for key in keys:
@@ -31,12 +33,12 @@ def bucket(keys: Array, n_keys: int, first: Array, second: Array) -> tuple[Array
 
 
 @kernel
-def deal(
+def split_ratings(
     indptr: Array, items: Array, levels: Array, rows: Array, share: float, keys: Array
 ) -> tuple[Array, Array, Array]:
-    """Deal the ratings of `rows` into two hands, each going to the first with chance `share`.
+    """Split the ratings of `rows` in two; each goes to the first part with probability `share`.
 
-    Returns the CSR arrays of both hands, stacked; the space after a hand's last rating is unused.
+    Returns the CSR arrays of both parts, stacked; the space after a part's last rating is unused.
     """
     size = 1
     for row in rows:
@@ -48,7 +50,7 @@ def deal(
         salt, span = advance(keys, position), slice(indptr[row], indptr[row + 1])
         row_items, row_levels = items[span], levels[span]
         for k in range(len(row_items)):
-            # Write to both hands and advance one: a branch here would be unpredictable.
+            # Write to both parts and advance one: a branch here would be unpredictable.
             out_items[0, n_first] = out_items[1, n_second] = row_items[k]
             out_levels[0, n_first] = out_levels[1, n_second] = row_levels[k]
             is_first = np.uint64(uniform(salt, k) < share)
@@ -58,50 +60,45 @@ def deal(
 
 
 @kernel
-def spread(
-    indptr: Array, items: Array, choices: Array, table: Array, n_slots: int, row_scales: Array
+def select_inputs(
+    indptr: Array, items: Array, levels: Array, basis: Array, row_scales: Array
 ) -> tuple[Array, Array, Array]:
-    """CSR arrays over weight rows, in which a rating puts `table[choice]` on its item's slots."""
-    size = 0
-    for choice in range(len(table)):
+    """CSR arrays over weight rows, in which a rating puts `basis[level]` on its item's vectors."""
+    most_nonzero, n_vectors = 0, basis.shape[1]
+    for level in range(len(basis)):
         n_nonzero = 0
-        for slot in range(table.shape[1]):
-            n_nonzero += table[choice, slot] != 0
-        size = max(size, n_nonzero)
-    bounds = np.zeros(len(indptr), np.int64)
-    indices, values = (
-        np.empty(size * len(items) + 1, np.uint32),
-        np.empty(size * len(items) + 1, table.dtype),
-    )
+        for vector in range(n_vectors):
+            n_nonzero += basis[level, vector] != 0
+        most_nonzero = max(most_nonzero, n_nonzero)
+    bounds, size = np.zeros(len(indptr), np.int64), most_nonzero * len(items) + 1
+    indices, values = np.empty(size, np.uint32), np.empty(size, basis.dtype)
     count = np.uint64(0)
     for row in range(len(indptr) - 1):
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            for slot in range(table.shape[1]):
-                value = table[choices[entry], slot]
-                indices[count], values[count] = (
-                    items[entry] * n_slots + slot,
-                    value * row_scales[row],
-                )
+            for vector in range(n_vectors):
+                value = basis[levels[entry], vector]
+                indices[count] = items[entry] * n_vectors + vector
+                values[count] = value * row_scales[row]
                 count += np.uint64(value != 0)
         bounds[row + 1] = count
     return bounds, indices[:count], values[:count]
 
 
 @kernel
-def slot_products(
-    indptr: Array, items: Array, codes: Array, weights: Array, n_slots: int, n_used: int
+def item_products(
+    indptr: Array, items: Array, codes: Array, weights: Array, n_vectors: int, n_used: int
 ) -> Array:
-    """Each row's code times the first `n_used` slots of its items, shape (n_used, n_ratings)."""
+    """Each row's code times the first `n_used` vectors of its items, shape (n_used, n_ratings)."""
     out = np.empty((n_used, len(items)), weights.dtype)
     for row in range(len(indptr) - 1):
-        for slot in range(n_used):
+        for vector in range(n_used):
             for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-                out[slot, entry] = row_dot(weights, items[entry] * n_slots + slot, codes, row)
+                out[vector, entry] = row_dot(weights, items[entry] * n_vectors + vector, codes, row)
     return out
 
 
 @kernel
-def level_chances(products: Array, basis: Array, biases: Array, items: Array) -> Array:
+def level_softmax(products: Array, basis: Array, biases: Array, items: Array) -> Array:
     """softmax over levels of `biases[:, items] + basis @ products`, shape (n_levels, n_ratings).
 
     Levels are few, so the loops run across ratings, where they vectorise.
@@ -113,11 +110,11 @@ def level_chances(products: Array, basis: Array, biases: Array, items: Array) ->
     for level in range(n_levels):
         for entry in range(n_ratings):
             out[level, entry] = biases[level, items[entry]]
-        for slot in range(basis.shape[1]):
-            share = basis[level, slot]
+        for vector in range(basis.shape[1]):
+            share = basis[level, vector]
             if share != 0:
                 for entry in range(n_ratings):
-                    out[level, entry] += share * products[slot, entry]
+                    out[level, entry] += share * products[vector, entry]
         for entry in range(n_ratings):
             top[entry] = max(top[entry], out[level, entry])
     for level in range(n_levels):
@@ -131,64 +128,64 @@ def level_chances(products: Array, basis: Array, biases: Array, items: Array) ->
 
 
 @kernel
-def draw_levels(chances: Array, keys: Array) -> Array:
+def draw_levels(probs: Array, keys: Array) -> Array:
     """One level per rating, drawn with the first key."""
-    salt, n_ratings = advance(keys, 0), chances.shape[1]
+    salt, n_ratings = advance(keys, 0), probs.shape[1]
     levels, remaining = np.zeros(n_ratings, np.uint8), np.empty(n_ratings, np.float32)
     for entry in range(n_ratings):
         remaining[entry] = uniform(salt, entry)
-    for level in range(len(chances) - 1):
+    for level in range(len(probs) - 1):
         for entry in range(n_ratings):
-            remaining[entry] -= chances[level, entry]
+            remaining[entry] -= probs[level, entry]
             levels[entry] += remaining[entry] > 0
     return levels
 
 
 @kernel
-def surprise(chances: Array, items: Array, levels: Array, n_items: int) -> Array:
-    """Turn `chances` into one-hot levels minus chances, and return its sum for each item."""
-    totals = np.zeros((len(chances), n_items), chances.dtype)
-    for level in range(len(chances)):
+def level_errors(probs: Array, items: Array, levels: Array, n_items: int) -> Array:
+    """Overwrite `probs` with the one-hot levels minus it, and return its sum for each item."""
+    totals = np.zeros((len(probs), n_items), probs.dtype)
+    for level in range(len(probs)):
         for entry in range(len(items)):
-            chances[level, entry] = np.float32(levels[entry] == level) - chances[level, entry]
+            probs[level, entry] = np.float32(levels[entry] == level) - probs[level, entry]
         for entry in range(len(items)):
-            totals[level, items[entry]] += chances[level, entry]
+            totals[level, items[entry]] += probs[level, entry]
     return totals
 
 
 @summing_kernel
-def choice_errors(
-    indptr: Array, own_logits: Array, appeal: Array, other_logits: Array
+def softmax_errors(
+    indptr: Array, logits: Array, relevance: Array, negatives: Array
 ) -> tuple[Array, float]:
-    """The gradient of sum(appeal * log softmax), over each row's own items and the other items.
+    """The gradient of sum(relevance * log softmax), over each row's targets and negatives.
 
-    Overwrites `other_logits` with its gradient; returns that of `own_logits`, and the loss.
+    Overwrites `negatives` with its gradient; returns that of `logits`, and the loss.
     """
-    errors, loss = np.empty(len(own_logits), own_logits.dtype), 0.0
-    for row in range(len(other_logits)):
-        others, own = other_logits[row], range(indptr[row], indptr[row + 1])
-        total, wanted = np.float32(1e-30), np.float32(0)
+    errors, loss = np.empty(len(logits), logits.dtype), 0.0
+    for row in range(len(negatives)):
+        others, targets = negatives[row], range(indptr[row], indptr[row + 1])
+        total, mass = np.float32(1e-30), np.float32(0)
         for j in range(len(others)):
             others[j] = exp(others[j])
             total += others[j]
-        for entry in own:
-            errors[entry] = exp(own_logits[entry])
-            total, wanted = total + errors[entry], wanted + appeal[entry]
-            loss -= appeal[entry] * own_logits[entry]
+        for entry in targets:
+            errors[entry] = exp(logits[entry])
+            total, mass = total + errors[entry], mass + relevance[entry]
+            loss -= relevance[entry] * logits[entry]
         for j in range(len(others)):
-            others[j] *= -wanted / total
-        for entry in own:
-            errors[entry] = appeal[entry] - errors[entry] * wanted / total
-        loss += wanted * np.log(total)
+            others[j] *= -mass / total
+        for entry in targets:
+            errors[entry] = relevance[entry] - errors[entry] * mass / total
+        loss += mass * np.log(total)
     return errors, loss
 
 
 @summing_kernel
-def softmax_at(logits: Array, tops: Array, columns: Array) -> Array:
-    """Some columns of each row's softmax, or -1 for a logit of -inf. `tops` holds row maxima."""
+def softmax_at(logits: Array, maxima: Array, columns: Array) -> Array:
+    """Some columns of each row's softmax, or -1 for a logit of -inf. `maxima` holds row maxima."""
     out = np.empty(columns.shape)
     for row in range(len(logits)):
-        top, total = tops[row], 0.0
+        top, total = maxima[row], 0.0
         for j in range(logits.shape[1]):
             total += exp(logits[row, j] - top)
         for k in range(columns.shape[1]):

@@ -1,134 +1,92 @@
-"""Predictions from a ratings network, in blocks of bounded size."""
+"""Runs a network's inference on blocks of bounded size, which a team's threads share."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from .._parallel.shards import Team, balanced_slices, split
 from .._typing import Array
-from .kernels import bucket, level_chances
-from .network import Ratings, RatingsNetwork
+from .kernels import counting_sort, level_softmax
+from .matrix import Ratings
+from .network import RatingsNetwork
 
 _RATINGS_PER_BLOCK = 50_000
 _CELLS_PER_BLOCK = 2**18
-# Up to here, packing the items' weights takes longest, and BLAS packs its left factor faster.
-_FEW_ROWS = 16
 
 
-def hidden_means(network: RatingsNetwork, ratings: Ratings, team: Team) -> Array:
-    """p(h = 1) for every row, shape (n_rows, n_hidden)."""
-    means = np.empty((ratings.n_rows, len(network.hidden_biases)), network.weights.dtype)
+class Predictor(NamedTuple):
+    """Predictions are the levels' probabilities times a `readout`, which has a row per level.
 
-    def infer(rows: slice) -> None:
-        means[rows] = network.infer(ratings.span(rows))
-
-    team.map(infer, balanced_slices(ratings.counts + 5, _RATINGS_PER_BLOCK))
-    return means
-
-
-def row_codes(network: RatingsNetwork, ratings: Ratings, team: Team) -> Array:
-    """What each row shows to the items, shape (n_rows, width)."""
-    return network.output_codes(hidden_means(network, ratings, team) - 0.5)
-
-
-def predict_pairs(
-    network: RatingsNetwork, codes: Array, rows: Array, items: Array, readout: Array, team: Team
-) -> Array:
-    """The chances of the levels times `readout`, for each (row of `codes`, item).
-
-    `readout` has one row per level: the levels' values give expected ratings, and the identity
-    matrix gives the distribution itself.
+    The levels' values give expected ratings, and the identity matrix gives the distribution.
     """
-    indptr, items, order = bucket(rows, len(codes), items.astype(np.uint32), np.arange(len(rows)))
-    out = np.empty((len(rows), *readout.shape[1:]))
 
-    def predict(block: slice) -> None:
-        bounds = indptr[block.start : block.stop + 1]
-        pairs = slice(bounds[0], bounds[-1])
-        chances = network.chances(bounds - bounds[0], items[pairs], codes[block])
-        out[order[pairs]] = chances.T @ readout
+    network: RatingsNetwork
+    team: Team
 
-    team.map(predict, balanced_slices(np.diff(indptr), _CELLS_PER_BLOCK // len(readout)))
-    return out
+    def hidden_means(self, ratings: Ratings) -> Array:
+        """p(h = 1) for every row, shape (n_rows, n_hidden)."""
+        network = self.network
+        means = np.empty((ratings.n_rows, len(network.hidden_biases)), network.weights.dtype)
 
+        def infer(rows: slice) -> None:
+            means[rows] = network.infer(ratings.span(rows))
 
-def predict_all(network: RatingsNetwork, codes: Array, readout: Array, team: Team) -> Array:
-    """The same for every item of every row, shape (n_rows, n_items, ...)."""
-    n_items, basis = network.n_items, network.basis
-    slots = network.weights.reshape(n_items, network.n_slots, -1)[:, : basis.shape[1]]
-    out = np.empty((len(codes), n_items, *readout.shape[1:]), readout.dtype)
-    n_few = max(_CELLS_PER_BLOCK // (2 * n_items * len(readout)), 1)
-    items = np.tile(np.arange(n_items, dtype=np.uint32), min(n_few, len(codes)))
+        self.team.map(infer, balanced_slices(ratings.counts + 5, _RATINGS_PER_BLOCK))
+        return means
 
-    def predict(rows: slice) -> None:
-        products = codes[rows] @ slots.transpose(1, 2, 0)
-        # The product needs many rows to be fast, and the softmax few, to stay in the cache.
-        for few in split(products.shape[1], n_few):
-            cells = np.ascontiguousarray(products[:, few]).reshape(len(products), -1)
-            chances = level_chances(cells, basis, network.level_biases, items[: cells.shape[1]])
-            out[rows][few] = (readout.T @ chances).T.reshape(out[rows][few].shape)
+    def codes(self, ratings: Ratings) -> Array:
+        """Every row's output code, shape (n_rows, width)."""
+        return self.network.output_codes(self.hidden_means(ratings) - 0.5)
 
-    team.map(predict, split(len(codes), 8 * _CELLS_PER_BLOCK // (n_items * basis.shape[1])))
-    return out
+    def pairs(self, codes: Array, rows: Array, items: Array, readout: Array) -> Array:
+        """The prediction for each (row of `codes`, item), shape (n_pairs, ...)."""
+        positions = np.arange(len(rows))  # they stand in for the levels, to undo the sorting
+        pairs = Ratings(*counting_sort(rows, len(codes), items.astype(np.uint32), positions))
+        out = np.empty((len(rows), *readout.shape[1:]))
 
+        def predict(rows: slice) -> None:
+            block = pairs.span(rows)
+            out[block.levels] = self.network.probabilities(block, codes[rows]).T @ readout
 
-def leave_one_out(
-    network: RatingsNetwork, ratings: Ratings, measure: Callable[[Array, Array], Array], team: Team
-) -> Array:
-    """Each row's sum of `measure(chances, levels)`, predicting each rating from the row's others.
+        self.team.map(predict, balanced_slices(pairs.counts, _CELLS_PER_BLOCK // len(readout)))
+        return out
 
-    A rating's own weights are taken back out of the hidden input, so it cannot give itself away.
-    """
-    n_levels = len(network.level_biases)
+    def all_items(self, codes: Array, readout: Array) -> Array:
+        """The prediction for every item of every row, shape (n_rows, n_items, ...)."""
+        n_items, basis, biases = self.network.n_items, self.network.basis, self.network.level_biases
+        vectors = self.network.item_vectors[:, : basis.shape[1]]
+        out = np.empty((len(codes), n_items, *readout.shape[1:]), readout.dtype)
+        n_few = max(_CELLS_PER_BLOCK // (2 * n_items * len(readout)), 1)
+        items = np.tile(np.arange(n_items, dtype=np.uint32), min(n_few, len(codes)))
 
-    def sum_block(rows: slice) -> Array:
-        block = ratings.span(rows)
-        whole = network.sum_weights(network.encode(block, np.ones(block.n_rows)))
-        scales = network.input_scales(block.counts - 1)
-        is_known = block.levels < n_levels
-        owners, items, levels = (a[is_known] for a in (block.owners(), block.items, block.levels))
-        totals = np.zeros(block.n_rows)
-        for part in split(len(items), _CELLS_PER_BLOCK // len(network.hidden_biases)):
-            single = Ratings(np.arange(part.stop - part.start + 1), items[part], levels[part])
-            own = network.encode(single, np.full(single.n_rows, -1.0))
-            others = network.sum_weights(own, whole[owners[part]])
-            others *= scales[owners[part], None]
-            codes = network.output_codes(network.hidden_means(others) - 0.5)
-            chances = network.chances(single.indptr, single.items, codes)
-            totals += np.bincount(owners[part], measure(chances, single.levels), block.n_rows)
-        return totals
+        def predict(rows: slice) -> None:
+            products = codes[rows] @ vectors.transpose(1, 2, 0)
+            # The product needs many rows to be fast, and the softmax few, to stay in the cache.
+            for few in split(products.shape[1], n_few):
+                cells = np.ascontiguousarray(products[:, few]).reshape(len(products), -1)
+                probabilities = level_softmax(cells, basis, biases, items[: cells.shape[1]])
+                out[rows][few] = (readout.T @ probabilities).T.reshape(out[rows][few].shape)
 
-    return np.concatenate(team.map(sum_block, balanced_slices(ratings.counts + 1, 10_000)))
+        n_many = 8 * _CELLS_PER_BLOCK // (n_items * basis.shape[1])
+        self.team.map(predict, split(len(codes), n_many))
+        return out
 
+    def leave_one_out(self, ratings: Ratings, measure: Callable[[Array, Array], Array]) -> Array:
+        """Each row's sum of `measure(probabilities, levels)`, predicting a rating from the rest."""
+        network = self.network
 
-def choice_logits(
-    network: RatingsNetwork, popularity: Array, ratings: Ratings, exclude_rated: bool
-) -> Array:
-    """The logit of each item as a row's next liked pick, or -inf if it is excluded.
+        def sum_block(span: slice) -> Array:
+            block = ratings.span(span)
+            sums = network.sum_weights(network.encode(block, np.ones(block.n_rows)))
+            scales = network.input_scales(block.counts - 1)
+            known = block.known(len(network.level_biases))
+            all_rows, totals = known.rows(), np.zeros(block.n_rows)
+            for part in split(len(all_rows), _CELLS_PER_BLOCK // len(network.hidden_biases)):
+                rows = all_rows[part]
+                left_out = Ratings(np.arange(len(rows) + 1), known.items[part], known.levels[part])
+                probabilities = network.leave_one_out(left_out, sums[rows], scales[rows])
+                totals += np.bincount(rows, measure(probabilities, left_out.levels), block.n_rows)
+            return totals
 
-    `network` is a choice network. Rows without ratings follow `popularity`.
-    """
-    codes = network.output_codes(network.infer(ratings) - 0.5)
-    outputs = network.weights[:: network.n_slots]
-    if len(codes) > _FEW_ROWS:
-        logits = codes @ outputs.T
-    else:
-        logits = np.ascontiguousarray((outputs @ codes.T).T)
-    logits += network.level_biases
-    if not ratings.counts.all():
-        logits[ratings.counts == 0] = np.log(popularity)
-    if exclude_rated:
-        logits[ratings.owners(), ratings.items] = -np.inf
-    return logits
-
-
-def top_columns(scores: Array, n_top: int) -> Array:
-    """The columns of each row's highest scores, best first; the earlier column wins a tie."""
-    # The n-th best of some groups' maxima is at most the n-th best score, and seldom far below.
-    n_groups = min(max(8 * n_top, 256), scores.shape[1])
-    size = scores.shape[1] // n_groups
-    grouped = scores[:, : size * n_groups].reshape(len(scores), size, n_groups)
-    cutoffs = np.partition(grouped.max(axis=1), -n_top, axis=1)[:, -n_top, None]
-    rows, columns = np.divmod(np.flatnonzero(scores >= cutoffs), scores.shape[1])
-    ranked = columns[np.lexsort((-scores[rows, columns], rows))]
-    return ranked[np.searchsorted(rows, np.arange(len(scores)))[:, None] + np.arange(n_top)]
+        return np.concatenate(self.team.map(sum_block, balanced_slices(ratings.counts + 1, 10_000)))

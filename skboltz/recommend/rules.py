@@ -1,129 +1,188 @@
-"""Gradient rules for ratings."""
+"""Gradient rules: each is a pure function of a network, a block of rows and their random keys."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels.noise import uniforms
 from .._kernels.units import binarise
 from .._typing import Array
-from .kernels import draw_levels, surprise
-from .learner import ShardGradient
-from .network import Ratings, RatingsNetwork, Selection
+from .kernels import draw_levels, level_errors, softmax_errors
+from .matrix import Ratings
+from .network import RatingsNetwork, Selection
 
 
-class MaskedPass:
-    """A pass up from a random part of each row, and the way back for a loss on the other part.
+class Gradient(NamedTuple):
+    """The gradient of an objective that is summed over rows, and a loss to report."""
 
-    The inputs are scaled up by 1 / `input_share`, and the hidden units that survive `dropout`
-    likewise, so that whole rows and all units later give fields of the same size.
-    """
-
-    def __init__(
-        self,
-        network: RatingsNetwork,
-        given: Ratings,
-        input_share: float,
-        dropout: float,
-        keys: Array,
-    ) -> None:
-        self._network = network
-        self._inputs = network.encode(
-            given, network.input_scales(given.counts / input_share) / input_share
-        )
-        self._input_codes = network.sum_weights(self._inputs)
-        hidden = network.hidden_means(self._input_codes)
-        self._deviations, self._slopes = hidden - 0.5, hidden * (1 - hidden)
-        if dropout:
-            kept = (uniforms(keys, hidden.shape[1]) > dropout) * np.float32(1 / (1 - dropout))
-            self._deviations *= kept
-            self._slopes *= kept
-        self.codes = network.output_codes(self._deviations)
-
-    def backward(self, code_gradient: Array) -> tuple[tuple[Selection, Array], dict[str, Array]]:
-        """The input weights' term of the gradient, and the hidden layer's own gradients."""
-        projection = self._network.projection
-        if projection is None:
-            fields = code_gradient * self._slopes
-            return (self._inputs, fields), {"hidden_biases": fields.sum(axis=0)}
-        fields = code_gradient @ projection * self._slopes
-        through = self._input_codes.T @ fields + code_gradient.T @ self._deviations
-        dense = {"hidden_biases": fields.sum(axis=0), "projection": through}
-        return (self._inputs, fields @ projection.T), dense
+    factors: list[tuple[Selection, Array]]  # each adds `selection.T @ vectors` for the weights
+    dense: dict[str, Array]  # for the other parameters, by attribute name
+    loss: float
+    n_targets: int
 
 
-@dataclass(frozen=True)
-class _RatingsRule:
-    """Reports the RMSE of expected ratings; `values` are the ratings that the levels stand for."""
+class Rule(ABC):
+    """An objective, or an estimate of its gradient."""
 
-    values: Array
+    @abstractmethod
+    def __call__(
+        self, network: RatingsNetwork, ratings: Ratings, rows: Array, keys: Array, progress: float
+    ) -> Gradient:
+        """The gradient for these rows. `progress` runs from 0 to 1 during a fit."""
 
     def summarise(self, mean_loss: float) -> float:
+        """The figure for `history_`: the RMSE, if the loss is a squared error."""
         return math.sqrt(mean_loss)
-
-    def _squared_error(self, chances: Array, levels: Array) -> float:
-        errors = self.values @ chances - self.values.take(levels)
-        return float(errors @ errors)
 
 
 @dataclass(frozen=True)
-class MultiPrediction(_RatingsRule):
-    """The log-likelihood of a random part of each row's ratings, predicted from the rest."""
+class MultiPrediction(Rule):
+    """Backpropagation for an objective on a random part of each row, predicted from the rest.
+
+    With s = `input_share`, a row's n given ratings enter with the scale of n / s ratings, over s.
+    The h - 1/2 that survive `dropout` are divided by 1 - dropout. So whole rows and all units
+    later give fields of the same size.
+    """
 
     input_share: float
     dropout: float
 
+    @abstractmethod
+    def _output_layer(
+        self, network: RatingsNetwork, codes: Array, given: Ratings, targets: Ratings, keys: Array
+    ) -> tuple[Gradient, Array]:
+        """The objective's gradient for the output weights and biases, and for `codes`."""
+
     def __call__(
         self, network: RatingsNetwork, ratings: Ratings, rows: Array, keys: Array, progress: float
-    ) -> ShardGradient:
-        given, targets = ratings.deal(rows, self.input_share, keys)
-        targets = targets.known(len(self.values))
-        forward = MaskedPass(network, given, self.input_share, self.dropout, keys)
-        errors = network.chances(targets.indptr, targets.items, forward.codes)
-        loss = self._squared_error(errors, targets.levels)
-        level_biases = surprise(errors, targets.items, targets.levels, network.n_items)
+    ) -> Gradient:
+        share = self.input_share
+        given, targets = ratings.random_split(rows, share, keys)
+        inputs = network.encode(given, network.input_scales(given.counts / share) / share)
+        input_codes = network.sum_weights(inputs)
+        hidden = network.hidden_means(input_codes)
+        centred, slopes = hidden - 0.5, hidden * (1 - hidden)
+        if self.dropout:
+            kept = uniforms(keys, hidden.shape[1]) > self.dropout
+            mask = kept * np.float32(1 / (1 - self.dropout))
+            centred *= mask
+            slopes *= mask
+        codes = network.output_codes(centred)
+        gradient, code_errors = self._output_layer(network, codes, given, targets, keys)
 
-        outputs = network.select_slots(targets.indptr, targets.items, errors.T @ network.basis)
-        inputs, dense = forward.backward(network.sum_weights(outputs))
-        dense["level_biases"] = level_biases
-        terms = [inputs, (outputs, forward.codes)]
-        return ShardGradient.of(len(network.weights), terms, dense, loss, len(targets.items))
+        if network.projection is None:
+            field_errors = code_errors * slopes
+        else:
+            field_errors = code_errors @ network.projection * slopes
+            gradient.dense["projection"] = input_codes.T @ field_errors + code_errors.T @ centred
+        gradient.dense["hidden_biases"] = field_errors.sum(axis=0)
+        gradient.factors.insert(0, (inputs, network.output_codes(field_errors)))
+        return gradient
 
 
 @dataclass(frozen=True)
-class ContrastiveDivergence(_RatingsRule):
+class RatingPrediction(MultiPrediction):
+    """The objective is the sum of log p(level | h) over the targets that are not withheld."""
+
+    values: Array  # the ratings that the levels stand for
+
+    def _output_layer(
+        self, network: RatingsNetwork, codes: Array, given: Ratings, targets: Ratings, keys: Array
+    ) -> tuple[Gradient, Array]:
+        targets = targets.known(len(self.values))
+        errors = network.probabilities(targets, codes)
+        loss = _squared_error(errors, targets.levels, self.values)
+        dense = {
+            "level_biases": level_errors(errors, targets.items, targets.levels, network.n_items)
+        }
+        outputs = network.select_outputs(targets.indptr, targets.items, errors.T @ network.basis)
+        gradient = Gradient([(outputs, codes)], dense, loss, len(targets.items))
+        return gradient, network.sum_weights(outputs)
+
+
+@dataclass(frozen=True)
+class ItemPrediction(MultiPrediction):
+    """The objective is the sum of relevance * log softmax(z)_i over the target items i.
+
+    The logit z_i = b_i + W_i0 . (h - 1/2) uses an item's only level bias and its first vector. The
+    softmax is sampled: it runs over a row's targets, and over those of a shared sample of negative
+    items that the row has not rated, whose logits are lowered by log(inclusion).
+    """
+
+    relevance: Array  # of a rating of each level
+    inclusion: Array  # each item's probability of being sampled
+
+    def summarise(self, mean_loss: float) -> float:
+        return mean_loss
+
+    def _output_layer(
+        self, network: RatingsNetwork, codes: Array, given: Ratings, targets: Ratings, keys: Array
+    ) -> tuple[Gradient, Array]:
+        (biases,), n_items = network.level_biases, network.n_items
+        sampled = np.flatnonzero(uniforms(keys[:1], n_items)[0] < self.inclusion)
+        sampled_weights = network.item_vectors[sampled, 0]
+        negatives = codes @ sampled_weights.T
+        negatives += biases[sampled] - np.log(self.inclusion[sampled])
+        columns = np.full(n_items, -1)
+        columns[sampled] = np.arange(len(sampled))
+        for part in (given, targets):
+            rated = columns[part.items]
+            negatives[part.rows()[rated >= 0], rated[rated >= 0]] = -np.inf
+
+        logits = network.products(targets, codes, 1)[0] + biases[targets.items]
+        relevance = self.relevance[targets.levels]
+        errors, loss = softmax_errors(targets.indptr, logits, relevance, negatives)
+
+        bias_errors = np.bincount(targets.items, errors, n_items).astype(biases.dtype)
+        bias_errors[sampled] += negatives.sum(axis=0)
+        outputs = network.select_outputs(targets.indptr, targets.items, errors[:, None])
+        ones = np.ones((len(sampled), 1), biases.dtype)
+        each = network.select_outputs(np.arange(len(ones) + 1), sampled.astype(np.uint32), ones)
+        factors = [(outputs, codes), (each, negatives.T @ codes)]
+        gradient = Gradient(factors, {"level_biases": bias_errors[None]}, loss, len(targets.items))
+        return gradient, network.sum_weights(outputs, negatives @ sampled_weights)
+
+
+@dataclass(frozen=True)
+class ContrastiveDivergence(Rule):
     """CD-k, with k rising from 1 to `n_sweeps` as training goes on."""
 
+    values: Array  # the ratings that the levels stand for
     n_sweeps: int
 
     def __call__(
         self, network: RatingsNetwork, ratings: Ratings, rows: Array, keys: Array, progress: float
-    ) -> ShardGradient:
+    ) -> Gradient:
         data = ratings.take(rows)
         known, is_known = data.known(len(self.values)), data.levels < len(self.values)
-        phases, fantasy, loss = [], data, 0.0
-        n_sweeps = 1 + int(progress * self.n_sweeps)
-        for sweep in range(n_sweeps + 1):
-            inputs = network.encode(fantasy)
-            input_codes = network.sum_weights(inputs)
-            hidden = network.hidden_means(input_codes)
-            if sweep in (0, n_sweeps):
-                phases.append((inputs, input_codes, hidden - 0.5))
-            if sweep < n_sweeps:
-                codes = network.output_codes(binarise(hidden, keys) - 0.5)
-                chances = network.chances(known.indptr, known.items, codes)
-                loss = loss if sweep else self._squared_error(chances, known.levels)
-                levels = data.levels.copy()
-                levels[is_known] = draw_levels(chances, keys)
-                fantasy = data._replace(levels=levels)
+        clamped = network.encode(data)
+        clamped_codes = network.sum_weights(clamped)
+        hidden = network.hidden_means(clamped_codes)
+        positive, levels = hidden - 0.5, data.levels.copy()
+        for sweep in range(1 + int(progress * self.n_sweeps)):
+            codes = network.output_codes(binarise(hidden, keys) - 0.5)
+            probabilities = network.probabilities(known, codes)
+            if sweep == 0:
+                loss = _squared_error(probabilities, known.levels, self.values)
+            levels[is_known] = draw_levels(probabilities, keys)
+            free = network.encode(data._replace(levels=levels))
+            free_codes = network.sum_weights(free)
+            hidden = network.hidden_means(free_codes)
 
-        (clamped, clamped_codes, above), (free, free_codes, below) = phases
+        negative = hidden - 0.5
         dense = {
-            "hidden_biases": (above - below).sum(axis=0),
-            "level_biases": surprise(chances, known.items, known.levels, network.n_items),
+            "hidden_biases": (positive - negative).sum(axis=0),
+            "level_biases": level_errors(probabilities, known.items, known.levels, network.n_items),
         }
         if network.projection is not None:
-            dense["projection"] = clamped_codes.T @ above - free_codes.T @ below
-        terms = [(clamped, network.output_codes(above)), (free, network.output_codes(-below))]
-        return ShardGradient.of(len(network.weights), terms, dense, loss, len(known.items))
+            dense["projection"] = clamped_codes.T @ positive - free_codes.T @ negative
+        phases = (clamped, network.output_codes(positive)), (free, network.output_codes(-negative))
+        return Gradient(list(phases), dense, loss, len(known.items))
+
+
+def _squared_error(probabilities: Array, levels: Array, values: Array) -> float:
+    errors = values @ probabilities - values.take(levels)
+    return float(errors @ errors)
