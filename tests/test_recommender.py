@@ -177,6 +177,15 @@ def test_it_ranks_by_being_picked_and_liked(rng):
     assert_array_equal(model.recommend([-1], 5)[0][0], np.argsort(-likes, kind="stable")[:5])
 
 
+def test_a_seed_fixes_the_ranking_wherever_arrays_lie_in_memory():
+    matrix, ballast, scores = tastes(300, 600, 0.06), [], []
+    for n_arrays in range(4):
+        ballast += [np.ones(size) for size in range(100 * n_arrays)]
+        model = recommender(1, orientation="user", ranking=True)
+        scores.append(model.fit(np.argwhere(matrix), matrix[matrix > 0]).recommend(0)[1])
+        assert_array_equal(scores[-1], scores[0])
+
+
 def test_recommend_needs_ranking():
     with pytest.raises(ValueError, match="ranking=True"):
         recommender(1).fit(X, Y).recommend([0])

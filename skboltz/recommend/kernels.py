@@ -168,14 +168,15 @@ def softmax_errors(
         for j in range(len(others)):
             others[j] = exp(others[j])
             total += others[j]
+        # A sum must not share a loop with a store to another array. The compiler would then pick
+        # between two orders of summing by where the arrays lie, and results would vary by run.
         for entry in targets:
-            errors[entry] = exp(logits[entry])
-            total, mass = total + errors[entry], mass + relevance[entry]
+            total, mass = total + exp(logits[entry]), mass + relevance[entry]
             loss -= relevance[entry] * logits[entry]
         for j in range(len(others)):
             others[j] *= -mass / total
         for entry in targets:
-            errors[entry] = relevance[entry] - errors[entry] * mass / total
+            errors[entry] = relevance[entry] - exp(logits[entry]) * mass / total
         loss += mass * np.log(total)
     return errors, loss
 
