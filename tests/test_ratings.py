@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from scipy.special import expit, softmax
 
 from skboltz import RatingsRBM
 from skboltz._parallel.shards import balanced_slices
+from skboltz.recommend.learner import RatingsLearner
 from skboltz.recommend.matrix import Ratings
 
 X, NEW_USERS = np.split(tastes(500), [400])
@@ -173,12 +176,25 @@ def test_partial_fit_learns_and_keeps_its_levels():
         model.partial_fit(np.where(X == 2, 2.5, X))
 
 
-def test_early_stopping():
+@pytest.mark.parametrize("rank", [None, 32])
+def test_early_stopping_restores_the_best_epoch(monkeypatch, rank):
+    epochs, report = [], RatingsLearner.report
+    monkeypatch.setattr(
+        RatingsLearner,
+        "report",
+        lambda self: (epochs.append(deepcopy(self.network)), report(self))[1],
+    )
     model = rbm(
         n_components=64, n_iter=400, alpha=0, dropout=0, early_stopping=True, n_iter_no_change=9
-    )
+    ).set_params(rank=rank)
     losses = [entry["validation_loss"] for entry in model.fit(X[:60]).history_]
     assert model.n_iter_ == np.argmin(losses) + 10 < 400
+    best = epochs[np.argmin(losses)]
+    assert (best.item_vectors != epochs[-1].item_vectors).any()
+    assert_array_equal(model.components_, best.item_vectors)
+    assert_array_equal(model.projection_, best.projection)
+    assert_array_equal(model.intercept_hidden_, best.hidden_biases)
+    assert_array_equal(model.intercept_visible_, best.level_biases)
 
 
 @pytest.mark.parametrize("algorithm", ["multi_prediction", "cd"])

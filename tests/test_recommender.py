@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -194,6 +195,37 @@ def test_recommend_needs_ranking():
 @given(arrays(float, (3, 9), elements=st.integers(-1, 3)), st.integers(1, 9))
 def test_ties_are_stable(scores, n_top):
     assert_array_equal(top_columns(scores, n_top), np.argsort(-scores, kind="stable")[:, :n_top])
+
+
+@pytest.mark.parametrize(("n_items", "n_top"), [(512, 1), (700, 10), (3001, 32), (3001, 100)])
+def test_top_items_of_a_catalogue_that_is_searched_in_groups(rng, n_items, n_top):
+    scores = rng.normal(size=(6, n_items))
+    scores[1] = scores[1].round()
+    scores[2].sort()  # the best are past the last whole group
+    scores[3, ::256] += 9  # the best share a group
+    scores[4, rng.permutation(n_items)[5:]] = -np.inf
+    assert_array_equal(top_columns(scores, n_top), np.argsort(-scores, kind="stable")[:, :n_top])
+
+
+def test_the_ranking_network_is_saved_under_the_names_of_the_format(model):
+    path = Path(__file__).parent / "pickles/format2/RBMRecommender.pkl"
+    saved, released = model._choices, pickle.loads(path.read_bytes())[0]._choices
+    assert {name: np.ndim(saved[name]) for name in saved} == {
+        name: np.ndim(released[name]) for name in released
+    }
+
+
+def test_warnings_point_at_the_caller(model):
+    for call in (
+        lambda: model.predict([["196", 3]]),
+        lambda: model.recommend(0, history=(X[:5], 100 * Y[:5])),
+        lambda: recommender(1).fit(X, np.r_[Y[:-1], 99]),
+    ):
+        with pytest.warns(UserWarning, match="rating|ids") as caught:
+            call()
+        assert [(w.filename, w.lineno) for w in caught] == [
+            (__file__, call.__code__.co_firstlineno)
+        ]
 
 
 def test_it_works_inside_scikit_learn():
