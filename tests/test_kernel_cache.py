@@ -40,13 +40,14 @@ def test_a_change_in_a_called_module_renews_the_cache(run, tmp_path):
 
 
 def test_a_kernel_in_another_folder_follows_its_own_file_and_the_shared_ones(run, tmp_path):
-    (own := tmp_path / "elsewhere.py").write_text(CALLER.replace("from .", "from kernels."))
+    source = CALLER.replace("from .", "from kernels.").replace("return", "return OFFSET +")
+    (own := tmp_path / "elsewhere.py").write_text(source + "OFFSET = 0")
     code = "from elsewhere import total; print(total(np.ones(2, int)), len(total.stats.cache_hits))"
     assert (run(code), run(code)) == (["2", "0"], ["2", "1"])
     (tmp_path / "kernels/callee.py").write_text(CALLEE.format(5))
     assert run(code) == ["10", "0"]
-    own.write_text(own.read_text().replace("return", "return 1 +"))
-    assert run(code) == ["11", "0"]
+    own.write_text(source + "OFFSET = 10")
+    assert run(code) == ["20", "0"]
 
 
 def test_processes_that_compile_at_once_keep_every_signature(run):
