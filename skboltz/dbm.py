@@ -296,7 +296,7 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
         integer(0).check("n_importance_samples", n_importance_samples)
         if not n_importance_samples:
             return super().score_samples(X)
-        X, key = self._check(X), chain_keys(stream(self._training["seed"], Purpose.DRAW), 1)
+        X, key = self._check(X), chain_keys(stream(self._training.seed, Purpose.DRAW), 1)
         evidence = partial(sampled_log_evidence, n_samples=n_importance_samples, key=key)
         return self._map_rows(X, evidence) - self.log_partition().value
 
@@ -324,7 +324,7 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
         return np.array(names, object)
 
     def _sizes(self) -> list[int]:
-        return [self.n_features_in_, *self._training["structure"]["hidden_layer_sizes"]]
+        return [self.n_features_in_, *self._training.structure["hidden_layer_sizes"]]
 
     def _output_depths(self) -> list[int]:
         self._own_parameters["output_layer"].check("output_layer", self.output_layer)
@@ -359,7 +359,7 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
     def _warm_up(self, learner: BinaryLearner, rows: Array, plan: Plan) -> None:
         if self.pretrain:
             label = "Pretraining" if self.verbose else None
-            pretrain_layers(learner, rows, plan, self._training["seed"], label)
+            pretrain_layers(learner, rows, plan, self._training.seed, label)
 
     def _network(self, dtype: type) -> LayeredNetwork:
         sizes = self._sizes()
@@ -375,7 +375,7 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
             check_shape(f"intercepts_[{k}]", self.intercepts_[k], (size,))
             for k, size in enumerate(sizes)
         ]
-        return LayeredNetwork(coefs, intercepts, self._training["means"], dtype)
+        return LayeredNetwork(coefs, intercepts, self._training.means, dtype)
 
     def _store_network(self, network: LayeredNetwork, dtype: type) -> None:
         self.coefs_ = [coef.astype(dtype, order="C") for coef in network.coefs]

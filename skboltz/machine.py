@@ -309,7 +309,7 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
         X = self._check(X)
         network, key = (
             self._network(np.float32),
-            chain_keys(stream(self._training["seed"], Purpose.DRAW), 1),
+            chain_keys(stream(self._training.seed, Purpose.DRAW), 1),
         )
         temperatures = np.linspace(temperature, -temperature / 4, n_sweeps + 1)
         path, recalled = 1 / temperatures.clip(min=1e-9), np.empty(X.shape, float_type(X))
@@ -388,7 +388,7 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
         return GraphNetwork(weights, logit(means) - weights @ means, means, n_visible, np.float32)
 
     def _network(self, dtype: type) -> GraphNetwork:
-        means = self._training["means"]
+        means = self._training.means
         weights = check_symmetric(
             "weights_", check_shape("weights_", self.weights_, means.shape * 2)
         )

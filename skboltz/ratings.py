@@ -23,6 +23,7 @@ from ._input.validation import (
 from ._parallel.shards import Team
 from ._random import Purpose, stream
 from ._training.loop import Plan
+from ._training.state import RatingsState
 from ._typing import Array, Matrix, Seed
 from .recommend import defaults, levels, reading
 from .recommend.learner import Prior, RatingsLearner
@@ -35,7 +36,7 @@ from .recommend.rules import ContrastiveDivergence, RatingPrediction, Rule
 _MAX_DENSE_CELLS = 2**30
 
 
-class RatingsRBM(TrainedModel):
+class RatingsRBM(TrainedModel[RatingsState]):
     """Restricted Boltzmann machine for collaborative filtering.
 
     Each row (user) has its own RBM over the columns (items) that it rated, and all share their
@@ -158,6 +159,7 @@ class RatingsRBM(TrainedModel):
         | NONE,
         "dropout": Allowed("0", lambda value: np.asarray(value).tolist() == 0) | FRACTION,
     }
+    _state_type = RatingsState
     _structure = ("n_components", "algorithm", "visible", "conditional", "rank", "levels")
 
     def __init__(
@@ -379,7 +381,7 @@ class RatingsRBM(TrainedModel):
         else:
             if reset:
                 self.levels_ = np.sort(np.array(self.levels, float))
-            keep_zeros = state.get("zero_is_rating", 0 in self.levels_)
+            keep_zeros = 0 in self.levels_ if state.zero_is_rating is None else state.zero_is_rating
         cells = reading.rated_cells(X, keep_zeros)
         values = cells.levels
 
@@ -389,11 +391,11 @@ class RatingsRBM(TrainedModel):
         if finds_levels:
             values = levels.clip_strays(values, describe)
             self.levels_, is_exact = levels.find_levels(values, X.shape[0], MAX_LEVELS)
-            state["binned"] = not is_exact
+            state.binned = not is_exact
             if not is_exact:  # the means of bins do not show whether 0 is on the scale
-                state["zero_is_rating"] = bool(keep_zeros and values.min() <= 0 <= values.max())
+                state.zero_is_rating = bool(keep_zeros and values.min() <= 0 <= values.max())
         ratings = cells._replace(levels=levels.nearest_levels(values, self.levels_))
-        if (training and not state.get("binned")) or self.levels is not None:
+        if (training and not state.binned) or self.levels is not None:
             levels.check_levels(values, self.levels_, ratings.levels, describe, lenient=training)
         else:
             levels.warn_if_off_scale(values, self.levels_[0], self.levels_[-1])
@@ -416,25 +418,25 @@ class RatingsRBM(TrainedModel):
         if not isinstance(X, Ratings):
             ratings, _ = self._read(X, extra["withheld"], training=True, reset=not resume)
         if self.early_stopping and not streaming:
-            ratings, validate = self._hold_out(ratings, state["seed"], team)
+            ratings, validate = self._hold_out(ratings, state.seed, team)
         counts = levels.count_levels(ratings, len(self.levels_))
         if not counts.any():
             raise ValueError("X has no ratings to learn from.")
         rows, n_ratings = np.flatnonzero(ratings.counts), int(counts.sum())
-        state["n_ratings"] = n_ratings + (state.get("n_ratings", 0) if streaming else 0)
-        counts = state["level_counts"] = counts + (state.get("level_counts", 1) if streaming else 1)
+        state.n_ratings = n_ratings + (state.n_ratings if streaming else 0)
+        counts = state.level_counts = counts + (state.level_counts if streaming else 1)
 
         if resume:
             network = self._network().copy()
         else:
             density = n_ratings / len(rows) / self.n_features_in_
-            network, state["usual_weights"] = self._initialise(counts, density, state["seed"])
-            state["damping"] = network.damping
+            network, state.usual_weights = self._initialise(counts, density, state.seed)
+            state.damping = network.damping
         plan = self._plan(*self._schedule(n_ratings, len(rows), streaming), streaming)
-        share = n_ratings / plan.n_batches / state["n_ratings"]
+        share = n_ratings / plan.n_batches / state.n_ratings
         alpha = resolve(self.alpha, defaults.ALPHA[self.visible])
         log_frequencies = np.log(counts / counts.sum(), dtype=np.float32)[:, None]
-        weight_prior = Prior(alpha * share, state["usual_weights"])
+        weight_prior = Prior(alpha * share, state.usual_weights)
         bias_prior = Prior(defaults.LEVEL_BIAS_PRECISION * share, log_frequencies)
         learner = RatingsLearner(
             network, ratings, self._rule(), state, weight_prior, bias_prior, team, validate
@@ -520,5 +522,5 @@ class RatingsRBM(TrainedModel):
             np.ascontiguousarray(check_shape(name, getattr(self, name), shape), np.float32)
             for name, shape in shapes.items()
         )
-        weights, damping = weights.reshape(-1, width), self._training["damping"]
+        weights, damping = weights.reshape(-1, width), self._training.damping
         return RatingsNetwork(weights, projection, hidden_biases, level_biases, basis, damping)

@@ -368,7 +368,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         return LayeredNetwork.random([visible_means, hidden_means], rng)
 
     def _network(self, dtype: type) -> LayeredNetwork:
-        means, n_visible = self._training["means"], self.n_features_in_
+        means, n_visible = self._training.means, self.n_features_in_
         n_hidden = len(means) - n_visible
         weights = check_shape("components_", self.components_, (n_hidden, n_visible))
         visible = check_shape("intercept_visible_", self.intercept_visible_, (n_visible,))

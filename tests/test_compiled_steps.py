@@ -37,8 +37,8 @@ def assert_same_training(X, n_hidden, **options):
     options = {"n_iter": 2, "batch_size": 7, "alpha": 3, "random_state": 0} | options
     fast, plain = (kind(n_hidden, **options).fit(X) for kind in (BernoulliRBM2, StepByStep))
     assert np.abs(plain.intercept_hidden_ - plain.intercept_hidden_.mean()).max() > 1e-3
-    assert_array_equal(fast._training.get("chains"), plain._training.get("chains"))
-    assert_array_equal(fast._training["anchors"], plain._training["anchors"])
+    assert_array_equal(fast._training.chains, plain._training.chains)
+    assert_array_equal(fast._training.anchors, plain._training.anchors)
     for name in ("components_", "intercept_visible_", "intercept_hidden_"):
         assert_allclose(getattr(fast, name), getattr(plain, name), atol=2e-4)
 
@@ -61,7 +61,7 @@ def test_chains_that_hardly_move_take_the_same_steps():
         kind.from_weights(*weights, **options).partial_fit(grey_rows(100, 300))
         for kind in (BernoulliRBM2, StepByStep)
     )
-    assert_array_equal(fast._training["chains"], plain._training["chains"])
+    assert_array_equal(fast._training.chains, plain._training.chains)
     assert_allclose(fast.components_, plain.components_, atol=1e-5)
 
 

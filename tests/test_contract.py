@@ -329,10 +329,10 @@ def test_models_saved_in_earlier_releases_open(subject):
 
 def test_a_ratings_model_of_format_1_keeps_its_step_sizes():
     model, X, _ = pickle.loads((TESTS / "pickles/format1/RatingsRBM.pkl").read_bytes())
-    before, (squares, last_steps) = model.components_, model._training["row_records"].T
+    before, (squares, last_steps) = model.components_, model._training.row_records.T
     assert squares.shape == (before[..., 0].size,)
     assert squares.min() > 0
-    assert set(last_steps) == {model._training["n_steps"]}
+    assert set(last_steps) == {model._training.n_steps}
     # With its mean squares lost, it would take steps several times as long as the rate.
     change = model.set_params(learning_rate=0.01).partial_fit(X).components_ - before
     assert 0 < np.sqrt(np.mean(change**2)) < 0.025

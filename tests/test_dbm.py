@@ -184,7 +184,7 @@ def test_the_start_of_mean_field_settles_with_the_weights(binary_digits, monkeyp
             return gradient._replace(activity=gradient.activity + shift)
 
         model = fit_with_one_odd_gradient(monkeypatch, binary_digits[0], position, raise_activity)
-        return model._training["means"]
+        return model._training.means
 
     usual = means_after(1, 0)
     assert np.abs(means_after(40, 1) - usual).max() < np.abs(means_after(1, 1) - usual).max() / 10

@@ -11,6 +11,7 @@ from skboltz._training.binary import BinaryLearner, Prior
 from skboltz._training.deep import MultiPrediction
 from skboltz._training.optimizer import Optimizer
 from skboltz._training.rules import Gradient
+from skboltz._training.state import TrainingState
 
 
 def mean_gradient(model, X, rng, n_steps=20):
@@ -84,9 +85,9 @@ def test_moving_the_offsets_leaves_the_distribution_alone(rng, sizes):
         random_dbm(sizes, learning_rate=1e-12, warm_start=True, n_iter=20),
         coin_flips(200, 5),
     )
-    before, offsets = Oracle.of(model).joint(), model._training["means"].copy()
+    before, offsets = Oracle.of(model).joint(), model._training.means.copy()
     assert_allclose(Oracle.of(model.fit(X)).joint(), before, rtol=1e-4)
-    assert np.abs(model._training["means"] - offsets).max() > 0.05
+    assert np.abs(model._training.means - offsets).max() > 0.05
 
 
 @pytest.mark.parametrize("shape", [(5, 3), (37, 70), (700, 400)])
@@ -102,7 +103,7 @@ def test_a_step_is_the_step_of_the_centred_model(rng, shape):
     weights, biases = network.weights.copy(), network.biases.copy()
 
     # An optimiser that has long seen gradients of size 1 takes plain gradient steps.
-    optimizer = Optimizer({"n_steps": 10**9}, memory=1 - 1e-7)
+    optimizer = Optimizer(TrainingState(n_steps=10**9), memory=1 - 1e-7)
     optimizer.squares("weights", weights.size)[:] = 1
     optimizer.squares("biases", biases.size)[:] = 1
     optimizer.begin_steps(optimizer.schedule([0.5]))

@@ -11,6 +11,7 @@ from skboltz._kernels.noise import uniforms
 from skboltz._kernels.products import affine
 from skboltz._kernels.units import activate, softplus_sum
 from skboltz._training.optimizer import Optimizer
+from skboltz._training.state import TrainingState
 
 DTYPES = st.sampled_from([np.float32, np.float64])
 
@@ -65,7 +66,7 @@ def test_noise_is_uniform_and_independent_across_positions_steps_and_streams():
 
 
 def test_optimizer_is_adam_without_momentum(rng):
-    optimizer = Optimizer({}, memory=0.99)
+    optimizer = Optimizer(TrainingState(), memory=0.99)
     values = rng.normal(size=50).astype(np.float32)
     expected, square = values.astype(float), 0
     for step in range(1, 6):
@@ -80,7 +81,7 @@ def test_optimizer_is_adam_without_momentum(rng):
 
 def test_rows_that_are_seldom_stepped_find_the_same_penalised_optimum(rng):
     """Row k is pulled to its target every k + 1 steps, and decays in all of them."""
-    optimizer, periods = Optimizer({}, memory=0.99), np.arange(1, 9)
+    optimizer, periods = Optimizer(TrainingState(), memory=0.99), np.arange(1, 9)
     values, targets = np.zeros((8, 37), np.float32), rng.normal(size=(8, 37)).astype(np.float32)
     usual = np.float32([0, 0.7])
     for step, rate in enumerate(np.linspace(0.03, 0, 2000), 1):
@@ -94,7 +95,7 @@ def test_rows_that_are_seldom_stepped_find_the_same_penalised_optimum(rng):
 
 
 def test_a_long_wait_does_not_decay_a_row_past_zero():
-    optimizer, values = Optimizer({"n_steps": 10**6}), np.full((1, 4), 1e-3, np.float32)
+    optimizer, values = Optimizer(TrainingState(n_steps=10**6)), np.full((1, 4), 1e-3, np.float32)
     optimizer.begin_steps(optimizer.schedule([0.1]))
     optimizer.ascend_rows(values, np.array([0]), np.zeros_like(values), 1.0, np.float32([0]))
     assert 0 <= values.min() <= values.max() < 1e-5

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
@@ -14,10 +14,12 @@ from .._input.validation import Allowed, check_arguments
 from .._parallel.shards import Team
 from .._random import as_seed
 from .._training.loop import Learner, Plan, train
+from .._training.state import TrainingState
 from .._typing import Array, Matrix, Seed
 from .formats import PICKLE_FORMAT, migrate
 
 Value = TypeVar("Value")
+State = TypeVar("State", bound=TrainingState)
 
 
 def resolve(setting: Any, automatic: Value) -> Value:
@@ -85,7 +87,9 @@ class Estimator(BaseEstimator):
         super().__setstate__(migrate(state, found))
 
 
-class TrainedModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):
+class TrainedModel(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC, Generic[State]
+):
     """A model that the epoch loop trains. Subclasses set up a learner and read its result."""
 
     batch_size: int | str
@@ -103,8 +107,8 @@ class TrainedModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
     _structure: ClassVar[tuple[str, ...]]
 
     history_: list[dict[str, Any]]
-    # Whatever resuming needs besides the weights, as plain data: seed, moments, chains.
-    _training: dict[str, Any]
+    _state_type: type[State]
+    _training: State
 
     @abstractmethod
     def _prepare(
@@ -129,7 +133,7 @@ class TrainedModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
                 learner, rows, plan = draft._prepare(
                     X, team, resume=resume, streaming=streaming, **extra
                 )
-                train(learner, rows, plan, draft.history_, draft._training["seed"], label)
+                train(learner, rows, plan, draft.history_, draft._training.seed, label)
                 return self._keep(draft, learner)
         except KeyboardInterrupt:
             if learner is not None:
@@ -142,12 +146,12 @@ class TrainedModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
         draft._conclude(learner)
         return self._adopt(draft)
 
-    def _new_training_state(self) -> dict[str, Any]:
+    def _new_training_state(self) -> State:
         structure = {name: deepcopy(getattr(self, name)) for name in self._structure}
-        return {"seed": as_seed(self.random_state), "structure": structure}
+        return self._state_type(as_seed(self.random_state), structure)
 
-    def _resumed_training_state(self) -> dict[str, Any]:
-        for name, fitted in self._training["structure"].items():
+    def _resumed_training_state(self) -> State:
+        for name, fitted in self._training.structure.items():
             if np.asarray(fitted).tolist() != np.asarray(getattr(self, name)).tolist():
                 raise ValueError(
                     f"{name} was {fitted!r} when training began, so training cannot go on with "
@@ -161,6 +165,15 @@ class TrainedModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
         patience = resolve(self.n_iter_no_change, max(5, n_epochs // 5))
         patience = patience if self.early_stopping else 0
         return Plan(n_epochs, n_batches, step_size, self.shuffle, patience=patience)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {**state, "_training": self._training.to_plain()} if "_training" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_training" in state:
+            self._training = self._state_type.from_plain(vars(self)["_training"])
 
     def __sklearn_tags__(self) -> Tags:
         return declare_matrix_input(super().__sklearn_tags__())

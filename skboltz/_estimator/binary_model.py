@@ -122,7 +122,7 @@ class BinaryModel(BinaryTraining[Net]):
 
     def _kept(self, name: str, compute: Callable[[], Any]) -> Any:
         """The plain data that `compute` returns, computed once until the weights change."""
-        fingerprint = _fingerprint(self._network(np.dtype(self._training["dtype"]).type))
+        fingerprint = _fingerprint(self._network(np.dtype(self._training.dtype).type))
         known_for, value = self._memo.get(name, (None, None))
         if known_for != fingerprint:
             value = compute()
@@ -138,11 +138,11 @@ class BinaryModel(BinaryTraining[Net]):
     def _kept_modes(self, network: Network, team: Team) -> Mixture:
         def survey() -> tuple[Array, Array]:
             state = self._training
-            rng = stream(state["seed"], Purpose.PARTITION, 1)
-            anchors = state["anchors"].astype(np.float32)
-            typical = np.vstack([anchors, *state.get("chains", ())[:500]])
-            if "modes" in state:
-                typical = Mixture(*state["modes"][:2]).draw(500, rng)
+            rng = stream(state.seed, Purpose.PARTITION, 1)
+            anchors = state.anchors.astype(np.float32)
+            typical = np.vstack([anchors, *state.chains[:500]])
+            if state.modes:
+                typical = Mixture(*state.modes[:2]).draw(500, rng)
             modes = survey_modes(network, typical, anchors, rng, team)
             return modes.shares, modes.biases
 
@@ -164,7 +164,7 @@ class BinaryModel(BinaryTraining[Net]):
             network = self._network(np.float32)
             network.prepare_sampling()
             modes = self._kept_modes(network, team)
-            rng = stream(self._training["seed"], Purpose.PARTITION)
+            rng = stream(self._training.seed, Purpose.PARTITION)
             if n_steps is not None:
                 return partition.annealed_log_partition(
                     network, modes, n_chains, n_steps, rng, team
@@ -210,7 +210,7 @@ class BinaryModel(BinaryTraining[Net]):
             network = self._network(np.float32)
             modes = partial(self._kept_modes, network, team)
             samples = sample_visible(network, modes, n_samples, n_steps, rng, team)
-        return to_input_scale(samples.astype(self._training["dtype"]), self.input_range_)
+        return to_input_scale(samples.astype(self._training.dtype), self.input_range_)
 
     def complete(
         self,
@@ -247,7 +247,7 @@ class BinaryModel(BinaryTraining[Net]):
             "minimizer", minimizer
         )
         X = self._check(X)
-        seed = self._draw_seed(random_state) if method == "sample" else self._training["seed"]
+        seed = self._draw_seed(random_state) if method == "sample" else self._training.seed
 
         def fill(network: Network, visible: Array, rows: slice) -> Array:
             if method == "mean":
@@ -326,7 +326,7 @@ class BinaryModel(BinaryTraining[Net]):
     def _draw_seed(self, random_state: Seed) -> int:
         if random_state is None:
             self._memo["n_draws"] += 1
-            return int(self._training["seed"] + self._memo["n_draws"])
+            return int(self._training.seed + self._memo["n_draws"])
         check_arguments(random_state=random_state)
         return as_seed(random_state)
 
@@ -344,7 +344,7 @@ class BinaryModel(BinaryTraining[Net]):
         """
         data = UnitRows(X, self.input_range_, network.weights.dtype.type)
         data.watch()
-        if "modes" in self._training and len(modes := Modes(*self._training["modes"])) > 1:
+        if self._training.modes and len(modes := Modes(*self._training.modes)) > 1:
             network.modes = modes.shares, logit(modes.means().clip(1e-4, 1 - 1e-4))
         if X.size > _ROWS_WORTH_PADDING * X.shape[1]:
             network.detach()

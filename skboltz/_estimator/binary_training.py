@@ -18,6 +18,7 @@ from .._training.mixing import MonitoredChains
 from .._training.optimizer import Optimizer
 from .._training.restricted import fastest_learner
 from .._training.rules import ClampedPhase, PersistentChains, Rule
+from .._training.state import BinaryState
 from .._training.tempering import TemperedChains
 from .._typing import Array, Matrix
 from .base import TrainedModel, resolve
@@ -34,7 +35,7 @@ _ROWS_FOR_MEANS = 5000
 Net = TypeVar("Net", bound=Network)
 
 
-class BinaryTraining(TrainedModel, Generic[Net]):
+class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
     """`fit` and `partial_fit` for a model that supplies a network and a gradient rule."""
 
     algorithm: str
@@ -47,6 +48,7 @@ class BinaryTraining(TrainedModel, Generic[Net]):
     validation_fraction: float
 
     input_range_: Array
+    _state_type = BinaryState
     # What has been computed from the current weights. Mutable, so that scoring sets no attribute.
     _memo: dict[str, Any]
 
@@ -120,18 +122,18 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         state = self._training
         X = check_matrix(self, X, reset=not resume)
         self._check_size(X.shape[1])
-        state.setdefault("dtype", np.dtype(float_type(X)).name)
+        state.dtype = state.dtype if resume else np.dtype(float_type(X)).name
         self.input_range_ = fit_range(self, X, state, team, resume=resume)
         data = UnitRows(X, self.input_range_, np.float32)
         rows, probes = self._hold_out(data, X.shape[0], streaming)
         if not streaming:
-            state.pop("anchored_at", None)
-        state["n_rows"] = len(rows) + (state.get("n_rows", 0) if streaming else 0)
+            state.anchored_at = 0
+        state.n_rows = len(rows) + (state.n_rows if streaming else 0)
 
         network = self._starting_network(data, rows, resume, streaming)
         plan = self._plan(*self._automatic_plan(len(rows), network.n_units, streaming), streaming)
         rule = self._rule(network)
-        prior = self._prior(network, state["n_rows"])
+        prior = self._prior(network, state.n_rows)
         learner = fastest_learner(network, rule)(
             network, data, rule, Optimizer(state), prior, self.centering, probes, team
         )
@@ -146,15 +148,14 @@ class BinaryTraining(TrainedModel, Generic[Net]):
 
     def _starting_network(self, data: UnitRows, rows: Array, resume: bool, streaming: bool) -> Net:
         state = self._training
-        rng = stream(state["seed"], Purpose.START)
-        counts: Any = (
-            state.pop("value_counts", None) if resume else np.full((2, self.n_features_in_), 0.5)
-        )
+        rng = stream(state.seed, Purpose.START)
+        counts: Any = state.value_counts if resume else np.full((2, self.n_features_in_), 0.5)
+        state.value_counts = None
         if counts is not None:
             earlier_odds = counts[1] / counts[0]
             counts = counts + _count_values(data, rows, self.n_features_in_, rng)
-            if streaming and state["n_rows"] < _ROWS_FOR_MEANS:
-                state["value_counts"] = counts
+            if streaming and state.n_rows < _ROWS_FOR_MEANS:
+                state.value_counts = counts
 
         if resume:
             network = self._network(np.float32)
@@ -198,7 +199,7 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         self, data: UnitRows, n_rows: int, streaming: bool
     ) -> tuple[Array, dict[str, CompletionProbe]]:
         """The rows to train on, and the probes whose losses go into `history_`."""
-        seed = self._training["seed"]
+        seed = self._training.seed
         rng = stream(seed, Purpose.HOLDOUT)
         rows, probes = np.arange(n_rows, dtype=np.min_scalar_type(-n_rows)), {}
         if self.early_stopping and not streaming:
@@ -222,36 +223,35 @@ class BinaryTraining(TrainedModel, Generic[Net]):
         parts = clamped, chains, resolve(self.n_gibbs_steps, n_sweeps)
         tempered = partial(TemperedChains, *parts, self.n_temperatures, state)
         if self.algorithm == "pcd":
-            state.pop("modes", None)
-            state.pop("ladders", None)
+            state.modes, state.ladders = None, np.empty(0)
             return PersistentChains(*parts)
-        if self.algorithm == "pt" or "modes" in state:
+        if self.algorithm == "pt" or state.modes:
             return tempered()
         return MonitoredChains(*parts, tempered, state)
 
     def _persistent_chains(self, network: Network, *shape: int) -> Array:
         """The stored chains, or new ones near the units' means if there are none of this shape."""
         state, shape = self._training, (*shape, network.n_units)
-        if "chains" not in state:
-            noise = stream(state["seed"], Purpose.START, 1).random(shape, np.float32)
-            state["chains"] = (noise < network.means).astype(np.float32)
-        elif state["chains"].shape != shape:
-            state["chains"] = np.resize(state["chains"], shape)
-        return state["chains"]
+        if not state.chains.size:
+            noise = stream(state.seed, Purpose.START, 1).random(shape, np.float32)
+            state.chains = (noise < network.means).astype(np.float32)
+        elif state.chains.shape != shape:
+            state.chains = np.resize(state.chains, shape)
+        return state.chains
 
     def _conclude(self, learner: BinaryLearner) -> None:
         state, network = self._training, learner.network
         # A stream of many small chunks renews the anchors only now and then.
-        if learner.optimizer.n_steps >= 1.5 * state.get("anchored_at", 0):
-            self._store_anchors(network, _anchor_seeds(learner, state["seed"]), learner.team)
-            state["anchored_at"] = learner.optimizer.n_steps
+        if learner.optimizer.n_steps >= 1.5 * state.anchored_at:
+            self._store_anchors(network, _anchor_seeds(learner, state.seed), learner.team)
+            state.anchored_at = learner.optimizer.n_steps
         self._install(cast(Net, network))
 
     def _begin_from_weights(self, n_visible: int, n_units: int, dtype: type) -> None:
         """Complete a model whose weights were given rather than learned."""
         self.n_features_in_, self.n_iter_, self.history_ = n_visible, 0, []
         self._training = self._new_training_state()
-        self._training.update(dtype=np.dtype(dtype).name, means=np.full(n_units, 0.5))
+        self._training.dtype, self._training.means = np.dtype(dtype).name, np.full(n_units, 0.5)
         with Team(1) as team:
             unknown = np.full((1, n_visible), np.nan)
             self.input_range_ = fit_range(self, unknown, self._training, team, resume=False)
@@ -260,7 +260,7 @@ class BinaryTraining(TrainedModel, Generic[Net]):
             raise ValueError("The weights and biases must be finite.")
 
         # Without data, chains from starts of every density show where the mass is.
-        rng = stream(self._training["seed"], Purpose.START)
+        rng = stream(self._training.seed, Purpose.START)
         density = np.linspace(0, 1, 2 * _N_ANCHORS)[:, None]
         states = (rng.random((len(density), n_units)) < density).astype(np.float32)
         network.sweep(states, chain_keys(rng, len(states)), 4 * _ANCHOR_SWEEPS)
@@ -273,17 +273,17 @@ class BinaryTraining(TrainedModel, Generic[Net]):
 
     def _store_anchors(self, network: Network, seeds: Array, team: Team) -> None:
         """Keep model samples from the neighbourhood of `seeds`, to search for the modes from."""
-        rng = stream(self._training["seed"], Purpose.START, 2, len(self.history_))
+        rng = stream(self._training.seed, Purpose.START, 2, len(self.history_))
         network.mirror = None  # early stopping may have put earlier weights back
         network.prepare_sampling()
         keys, shards = chain_keys(rng, len(seeds)), split(len(seeds), 16, network.weights.size)
         team.map(lambda rows: network.sweep(seeds[rows], keys[rows], _ANCHOR_SWEEPS), shards)
-        self._training["anchors"] = seeds.astype(bool)
+        self._training.anchors = seeds.astype(bool)
 
     def _install(self, network: Net) -> None:
         """Make `network` the fitted model."""
-        self._training["means"] = network.means
-        self._store_network(network, np.dtype(self._training["dtype"]).type)
+        self._training.means = network.means
+        self._store_network(network, np.dtype(self._training.dtype).type)
         self._memo = {"n_draws": 0}
 
 

@@ -33,9 +33,10 @@ class ApproximatePosterior:
     def __init__(self, network: Network, states: Array, free: Array) -> None:
         self._network, self._states, self._free = network, states, free
         self._is_ambiguous = np.zeros(len(states), bool)
-        if network.modes is not None and (gappy := free[:, : network.n_visible].any(axis=1)).any():
+        if network.modes is not None and free[:, : network.n_visible].any():
+            gappy = free[:, : network.n_visible].any(axis=1, keepdims=True)
             biases, chances = likely_modes(network, states, free)
-            np.copyto(states, expit(biases)[chances.argmax(axis=1)], where=free & gappy[:, None])
+            np.copyto(states, expit(biases)[chances.argmax(axis=1)], where=free & gappy)
             self._is_ambiguous = chances.max(axis=1) < 0.99
 
     def means(self) -> Array:

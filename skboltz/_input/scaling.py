@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .._parallel.shards import Team
+from .._training.state import BinaryState
 from .._typing import Array, Matrix
 from .columns import UNIT_RANGE, sample_rows, warn_about_measurements, without_strays
 from .extremes import column_extremes, is_outside, merge_extremes, survey
@@ -32,29 +33,31 @@ def _with_width(bounds: Array) -> Array:
     return bounds if varies.all() else np.where(varies, bounds, [low.clip(max=0), high.clip(1)])
 
 
-def fit_range(model: Any, X: Matrix, state: dict[str, Any], team: Team, *, resume: bool) -> Array:
+def fit_range(model: Any, X: Matrix, state: BinaryState, team: Team, *, resume: bool) -> Array:
     """The model's `input_range_` once it has seen X. `state` keeps what earlier chunks showed."""
     extremes = survey(X, team)
     if not isinstance(model.input_range, str):
         bounds = np.outer(model.input_range, np.ones(extremes.shape[1]))
         warn_about_range(extremes, bounds)
         return bounds
-    learned = _learn_columns(X, extremes, state, team, getattr(model, "feature_names_in_", None))
-    if resume and is_other_scale(learned["extremes"], fitted := _with_width(model.input_range_)):
+    names = getattr(model, "feature_names_in_", None)
+    ordinary, kept, n_rows = _learn_columns(X, extremes, state, team, names)
+    if resume and is_other_scale(ordinary, fitted := _with_width(model.input_range_)):
         warn_about_range(extremes, fitted)
         return model.input_range_
     # A stream's range widens to what one fit on all of it would find.
-    state.update(learned)
-    return range_from_extremes(state["extremes"])
+    state.extremes, state.column_values, state.n_surveyed = ordinary, kept, n_rows
+    return range_from_extremes(ordinary)
 
 
 def _learn_columns(
-    X: Matrix, extremes: Array, state: dict[str, Any], team: Team, names: Any
-) -> dict[str, Any]:
+    X: Matrix, extremes: Array, state: BinaryState, team: Team, names: Any
+) -> tuple[Array, Array, int]:
     """The columns' ordinary extremes, a sample of their values, and the number of rows so far."""
     unknown = np.full_like(extremes, np.nan)
-    known, kept = state.get("extremes", unknown), state.get("column_values", unknown[:0])
-    n_before = state.get("n_surveyed", state.get("n_rows", 0))
+    known = unknown if state.extremes is None else state.extremes
+    kept = unknown[:0] if state.column_values is None else state.column_values
+    n_before = state.n_rows if state.n_surveyed is None else state.n_surveyed
     n_rows, ordinary = n_before + X.shape[0], merge_extremes([known, extremes])
     is_unit = not is_outside(ordinary, UNIT_RANGE).any()
     # While every value so far is kept, a stray among the first few can still be found out.
@@ -70,7 +73,7 @@ def _learn_columns(
             kept = np.sort(np.where(is_outside(kept, ordinary), np.nan, kept), axis=0)
     if not is_unit and n_before <= _TRIAL_ROWS < n_rows:
         warn_about_measurements(np.vstack([kept, sample_rows(X)]), ordinary, names)
-    return {"extremes": ordinary, "column_values": kept, "n_surveyed": n_rows}
+    return ordinary, kept, n_rows
 
 
 def is_unit_range(bounds: Array) -> bool:

@@ -17,6 +17,7 @@ from .binary import BinaryLearner, RowSource
 from .loop import Plan, train
 from .optimizer import Optimizer
 from .rules import Gradient, Rule, contrast
+from .state import BinaryState
 
 _PRETRAINING_SWEEPS = 3
 # A gradient may be so many times the usual size, which is a running mean that moves at this rate.
@@ -116,7 +117,7 @@ class MultiPrediction(Rule):
 
     depends_on_means = True
 
-    def __init__(self, n_sweeps: int, state: dict[str, Any]) -> None:
+    def __init__(self, n_sweeps: int, state: BinaryState) -> None:
         self._n_sweeps, self._state = n_sweeps, state
 
     def gradient(
@@ -136,9 +137,9 @@ class MultiPrediction(Rule):
         # The biases' part stands for the whole, whose weights are never multiplied out.
         if not (size := float(np.linalg.norm(gradient.biases))):
             return gradient
-        usual = self._state.get("gradient_size", size)
+        usual = self._state.gradient_size or size
         factor = min(_LARGEST_GRADIENT * usual / size, 1.0)
-        self._state["gradient_size"] = usual + _SIZE_RATE * (factor * size - usual)
+        self._state.gradient_size = usual + _SIZE_RATE * (factor * size - usual)
         return gradient._replace(shares=factor * gradient.shares, biases=factor * gradient.biases)
 
     def backpropagate(
@@ -190,7 +191,7 @@ def pretrain_layers(
         rbm.biases /= np.repeat(rule.gains[::-1], rbm.weights.shape)
         rbm.detach()
         learner = BinaryLearner(
-            rbm, data, rule, Optimizer({}), joint.prior, joint.centred, {}, joint.team
+            rbm, data, rule, Optimizer(BinaryState()), joint.prior, joint.centred, {}, joint.team
         )
         train(learner, rows, plan, [], as_seed(rng), label)
 

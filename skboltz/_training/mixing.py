@@ -1,7 +1,6 @@
 """Watching whether persistent chains mix, and tempering them once they do not."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from .._networks.base import Network
 from .._parallel.shards import Team
 from .._typing import Array
 from .rules import ClampedPhase, PersistentChains, RowSampler, Rule
+from .state import BinaryState
 
 _FIRST_REVIEW, _LONGEST_LAG = 12, 250  # steps; sweeps
 # Chosen on validation rows: clustered data and mushrooms pass these limits early, and MNIST never.
@@ -30,34 +30,33 @@ class MonitoredChains(PersistentChains):
         chains: Array,
         n_sweeps: int,
         tempered: Callable[[], Rule],
-        state: dict[str, Any],
+        state: BinaryState,
     ) -> None:
         super().__init__(clamped, chains, n_sweeps)
         self._tempered, self._state = tempered, state
 
     def next_review(self, n_steps: int) -> int:
-        return self._state.get("next_review", max(n_steps, _FIRST_REVIEW))
+        return self._state.review_at or max(n_steps, _FIRST_REVIEW)
 
     def review(
         self, network: Network, rows: RowSampler, n_steps: int, rng: np.random.Generator, team: Team
     ) -> Rule:
-        visible = self.chains[:_N_ROWS_CHECKED, : network.n_visible]
-        earlier = self._state.pop("snapshot", None)
+        state, visible = self._state, self.chains[:_N_ROWS_CHECKED, : network.n_visible]
+        earlier, state.snapshot = state.snapshot, np.empty(0)
         lag = min(n_steps, -(-_LONGEST_LAG // self.n_sweeps))
-        if np.shape(earlier) == visible.shape:
+        if earlier.shape == visible.shape:
+            # At first all chains lag behind the data, and few chains have an uncertain spread.
+            limit = _MOST_NEGLECT * (1 + 50 / n_steps) * (1 + 10 / len(visible))
             if (
                 persistence(earlier, visible, network.means[: network.n_visible])
                 > _MOST_PERSISTENCE
+                or neglect(network, visible, rows(_N_ROWS_CHECKED, rng)) > limit
             ):
                 return self._tempered()
-            # At first all chains lag behind the data, and few chains have an uncertain spread.
-            limit = _MOST_NEGLECT * (1 + 50 / n_steps) * (1 + 10 / len(visible))
-            if neglect(network, visible, rows(_N_ROWS_CHECKED, rng)) > limit:
-                return self._tempered()
             if n_steps // 5 > lag:
-                self._state["next_review"] = n_steps + n_steps // 5 - lag
+                state.review_at = n_steps + n_steps // 5 - lag
                 return self
-        self._state.update(snapshot=visible.astype(bool), next_review=n_steps + lag)
+        state.snapshot, state.review_at = visible.astype(bool), n_steps + lag
         return self
 
 

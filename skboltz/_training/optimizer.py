@@ -1,29 +1,23 @@
 """The one optimiser: the gradient divided by its running RMS, which is Adam without momentum."""
 
-from typing import Any
-
 import numpy as np
 
 from .._kernels.updates import ascend, ascend_rows
 from .._typing import Array
+from .state import TrainingState
 
 
 class Optimizer:
-    """Running mean squares of the gradients of named parameters.
+    """Running mean squares of the gradients of named parameters, kept in `state`."""
 
-    `state` is plain data that an estimator stores; it is updated in place.
-    """
-
-    def __init__(self, state: dict[str, Any], memory: float = 0.999) -> None:
+    def __init__(self, state: TrainingState, memory: float = 0.999) -> None:
         self._state, self._memory = state, memory
         self.settings = np.zeros(2, np.float32)
-        state.setdefault("n_steps", 0)
-        state.setdefault("moments", {})
 
     @property
     def n_steps(self) -> int:
         """Steps begun so far, over all calls to fit."""
-        return int(self._state["n_steps"])
+        return self._state.n_steps
 
     def schedule(self, rates: Array) -> Array:
         """A row of settings for each next step: its rate, and its weight in the mean squares."""
@@ -35,14 +29,14 @@ class Optimizer:
 
     def begin_steps(self, settings: Array) -> None:
         """Count steps with these rows of a schedule; the methods below use the last."""
-        self._state["n_steps"] += len(settings)
+        self._state.n_steps += len(settings)
         self.settings = settings[-1]
 
     def squares(self, name: str, size: int) -> Array:
         """The mean squares of one parameter, flattened."""
-        if name not in self._state["moments"]:
-            self._state["moments"][name] = np.zeros(size, np.float32)
-        return self._state["moments"][name]
+        if name not in self._state.moments:
+            self._state.moments[name] = np.zeros(size, np.float32)
+        return self._state.moments[name]
 
     def ascend(self, name: str, values: Array, gradient: Array, l2: float = 0.0) -> None:
         """Step contiguous float32 `values` up `gradient`."""
@@ -51,9 +45,9 @@ class Optimizer:
 
     def row_records(self, n_rows: int) -> Array:
         """For each row of the parameter that `ascend_rows` steps: a mean square, and a step."""
-        if "row_records" not in self._state:
-            self._state["row_records"] = np.zeros((n_rows, 2))
-        return self._state["row_records"]
+        if not self._state.row_records.size:
+            self._state.row_records = np.zeros((n_rows, 2))
+        return self._state.row_records
 
     def ascend_rows(
         self, values: Array, rows: Array, gradient: Array, l2: float, usual: Array

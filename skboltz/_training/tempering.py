@@ -9,8 +9,8 @@ weights apart without end. Three things take their place:
 - Annealing weighs the modes, and a shift of the biases gives each its share of the data.
 """
 
+import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from .rules import (
     contrast,
     weighted_contrast,
 )
+from .state import BinaryState
 
 _CHAINS_PER_LADDER = 5  # of each of the two kinds
 _LADDER_RATE = 0.02
@@ -37,9 +38,9 @@ _LADDER_RATE = 0.02
 # small modes get too few hidden units, and from 0.1 on the weights oscillate.
 _FEEDBACK = 0.03
 _N_TYPICAL_STATES, _N_REMEMBERED = 1000, 12
-_FEWEST_STEPS_BETWEEN_REVIEWS, _MOST_STEPS_BETWEEN_REVIEWS = 10, 200
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 10, 200  # steps between two reviews
 # Where weighing keeps erring by more nats than this, as on silhouettes, the chains know better.
-_LARGEST_USEFUL_ERROR, _VAGUE_REVIEWS = 5.0, 3
+_LARGEST_USEFUL_ERROR, _MOST_IMPRECISE_WEIGHINGS = 5.0, 3
 _ROWS_FOR_SHARES = 4000
 # The last weighings may take this many annealing steps for each training step: a third of its work.
 _WEIGHING_EFFORT = 0.5
@@ -59,37 +60,32 @@ class TemperedChains(PersistentChains):
         chains: Array,
         n_sweeps: int,
         n_rungs: int,
-        state: dict[str, Any],
+        state: BinaryState,
     ) -> None:
         super().__init__(clamped, chains, n_sweeps)
-        self._state, self._n_rungs, self._swap_rates = state, n_rungs, [0.0]
-        self._n_steps_taken = 0
+        self._state, self._swap_rates, self._n_steps_taken = state, [0.0], 0
+        self._shape = 2, -(-len(chains) // _CHAINS_PER_LADDER), n_rungs, chains.shape[1]
 
     @property
     def _modes(self) -> Modes:
-        return Modes(*self._state["modes"])
+        assert self._state.modes is not None
+        return Modes(*self._state.modes)
 
     def next_review(self, n_steps: int) -> int:
-        n_ladders = -(-len(self.chains) // _CHAINS_PER_LADDER)
-        if np.shape(self._state.get("ladders", ()))[1:3] != (n_ladders, self._n_rungs):
-            return n_steps
-        last = self._state["reviewed_at"]
-        return last + min(
-            max(last // 3, _FEWEST_STEPS_BETWEEN_REVIEWS), _MOST_STEPS_BETWEEN_REVIEWS
-        )
+        is_ready = self._state.ladders.shape == self._shape
+        return (self._state.review_at or n_steps) if is_ready else n_steps
 
     def review(
         self, network: Network, rows: RowSampler, n_steps: int, rng: np.random.Generator, team: Team
     ) -> Rule:
         self._find_modes(network, rows, rng, team)
         state, masses = self._state, self._reweigh(network, FEWEST_STEPS, rng, team)
-        is_vague = masses.errors @ self._modes.shares > _LARGEST_USEFUL_ERROR
-        state["n_vague"] = state.get("n_vague", 0) + 1 if is_vague else 0
-        shape = 2, -(-len(self.chains) // _CHAINS_PER_LADDER), self._n_rungs, network.n_units
-        if np.shape(state.get("ladders", ())) != shape:
-            state["ladders"] = self._modes.mixture.draw(np.prod(shape[:3]), rng).reshape(shape)
-            state["betas"] = np.tile(np.linspace(1, 0, self._n_rungs, dtype=np.float32), (2, 1))
-        state["reviewed_at"] = n_steps
+        is_precise = masses.errors @ self._modes.shares <= _LARGEST_USEFUL_ERROR
+        state.n_imprecise_weighings = 0 if is_precise else state.n_imprecise_weighings + 1
+        if state.ladders.shape != (shape := self._shape):
+            state.ladders = self._modes.mixture.draw(math.prod(shape[:3]), rng).reshape(shape)
+            state.betas = np.tile(np.linspace(1, 0, shape[2], dtype=np.float32), (2, 1))
+        state.review_at = n_steps + min(max(n_steps // 3, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
         return self
 
     def finish(
@@ -97,7 +93,7 @@ class TemperedChains(PersistentChains):
     ) -> None:
         budget = max(int(_WEIGHING_EFFORT * self._n_steps_taken), 8 * FEWEST_STEPS)
         for _ in range(_MOST_WEIGHINGS if self._n_steps_taken else 0):
-            if self._n_steps_taken >= _FEWEST_STEPS_BETWEEN_REVIEWS:
+            if self._n_steps_taken >= _SHORTEST_INTERVAL:
                 self._find_modes(network, rows, rng, team)
             most_steps = min(max(budget // 2, FEWEST_STEPS), _MOST_WEIGHING_STEPS)
             masses = self._reweigh(network, most_steps, rng, team)
@@ -115,7 +111,7 @@ class TemperedChains(PersistentChains):
         counts = modes.counts + np.bincount(components[:n_rows], minlength=len(modes.counts))
         self._store(replace(modes, counts=counts * min(_ROWS_FOR_SHARES / counts.sum(), 1)))
         self._n_steps_taken += 1
-        if self._state["n_vague"] >= _VAGUE_REVIEWS:
+        if self._state.n_imprecise_weighings >= _MOST_IMPRECISE_WEIGHINGS:
             return contrast(network, statistics, n_rows)
 
         of_rows, of_chains = np.split(modes.groups[components], [n_rows])
@@ -123,7 +119,7 @@ class TemperedChains(PersistentChains):
             np.bincount(m, minlength=len(modes)) for m in (of_rows, of_chains)
         )
         # The ladders that jump between modes crowd into those that are too heavy.
-        jumped = modes.groups[modes.components(self._state["ladders"][0, :, 0], with_data=True)]
+        jumped = modes.groups[modes.components(self._state.ladders[0, :, 0], with_data=True)]
         crowding = np.bincount(jumped, minlength=len(modes)) * (chain_counts > 0) + 1e-9
         matched = row_counts * (chain_counts > 0)
         totals = matched + _FEEDBACK * (crowding / crowding.sum() * matched.sum() - matched)
@@ -136,7 +132,7 @@ class TemperedChains(PersistentChains):
         return {"swap_rate": float(np.mean(self._swap_rates)), "n_modes": n_modes}
 
     def _store(self, modes: Modes) -> None:
-        self._state["modes"] = modes.counts, modes.biases, modes.groups, modes.n_visible
+        self._state.modes = modes.counts, modes.biases, modes.groups, modes.n_visible
 
     def _restock(
         self, modes: Modes, rows: Array, of_rows: Array, of_chains: Array, rng: np.random.Generator
@@ -151,7 +147,7 @@ class TemperedChains(PersistentChains):
 
     def _temper(self, network: Network, modes: Modes, rng: np.random.Generator, team: Team) -> None:
         """Advance the ladders, and trade their coldest states for chains of the same modes."""
-        ladders, betas = self._state["ladders"], self._state["betas"]
+        ladders, betas = self._state.ladders, self._state.betas
         bases = modes.mixture.evened(0.2), Mixture.independent(network.base_biases())
         keys = chain_keys(rng, ladders[..., 0].size).reshape(2, -1)
 
@@ -164,7 +160,7 @@ class TemperedChains(PersistentChains):
             return float(rates.mean())
 
         self._swap_rates = team.map(advance, range(2))
-        coldest = ladders.reshape(-1, self._n_rungs, network.n_units)[:, 0]
+        coldest = ladders.reshape(-1, *ladders.shape[2:])[:, 0]
         pool = np.vstack([self.chains, coldest])
         labels = modes.groups[modes.components(pool, with_data=True)]
         pool[np.argsort(labels, kind="stable")] = pool[np.lexsort((rng.random(len(pool)), labels))]
@@ -177,7 +173,7 @@ class TemperedChains(PersistentChains):
         network.mean_field(typical, free, 2, 0.0)
         # The modes found before stand for the rows that a stream no longer holds.
         n_missing = _N_TYPICAL_STATES - len(typical)
-        if "modes" in self._state:
+        if self._state.modes:
             modes = self._modes
             others = Mixture(modes.counts, modes.biases).draw(n_missing, rng)
             spurious = modes.biases[modes.counts == 0][:_N_REMEMBERED] > 0

@@ -13,6 +13,7 @@ from .._parallel.shards import Team, balanced_slices, split
 from .._random import chain_keys
 from .._training.loop import Learner, Steps
 from .._training.optimizer import Optimizer
+from .._training.state import TrainingState
 from .._typing import Array
 from .kernels import counting_sort
 from .matrix import Ratings
@@ -54,7 +55,7 @@ class RatingsLearner(Learner):
     network: RatingsNetwork
     ratings: Ratings
     rule: Rule
-    state: dict[str, Any]  # the optimiser's
+    state: TrainingState
     weight_prior: Prior  # with a mean for each of an item's vectors
     bias_prior: Prior
     team: Team

@@ -5,6 +5,7 @@ import numpy as np
 from .._parallel.shards import Team
 from .._random import Purpose, stream
 from .._training.loop import Plan, train
+from .._training.state import TrainingState
 from .._typing import Array
 from . import defaults
 from .learner import Prior, RatingsLearner
@@ -57,7 +58,9 @@ def fit_ranker(
     n_batches = defaults.count_batches(n_ratings, len(rows), n_items)
     weight_prior = Prior(defaults.RANKING_ALPHA / n_batches, np.zeros(3, np.float32))
     bias_prior = Prior(defaults.RANKING_BIAS_PRECISION / n_batches, biases.astype(np.float32))
-    learner = RatingsLearner(network, ratings, rule, {}, weight_prior, bias_prior, team)
+    learner = RatingsLearner(
+        network, ratings, rule, TrainingState(), weight_prior, bias_prior, team
+    )
     plan = Plan(defaults.count_epochs(n_ratings, settings), n_batches, defaults.RANKING_RATE)
     train(learner, rows, plan, [], seed, label)
     return network.trimmed(), likes / likes.sum()
