@@ -6,24 +6,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ._estimator import defaults
 from ._estimator.binary_model import BinaryModel
 from ._inference.layers import sampled_log_evidence, top_down_visible
 from ._inference.posterior import posterior_means
 from ._input.scaling import UnitRows
 from ._input.validation import FLAG, PROBABILITY, check_shape, float_type, integer, one_of, sequence
-from ._networks.layered import SPARSE_ACTIVITY, LayeredNetwork
+from ._networks.layered import LayeredNetwork
 from ._random import Purpose, chain_keys, stream
-from ._training.binary import BinaryLearner, Prior
+from ._training.binary import BinaryLearner, Penalty, UpperLayers
 from ._training.deep import MultiPrediction, clamped_layers, pretrain_layers
 from ._training.loop import Plan
 from ._training.rules import Rule
 from ._typing import Array, Matrix, Seed
-
-# Mean field ignores how hidden layers covary, which acts as a strong decay on the upper weights
-# and lets a few upper units crowd out the rest. Half-active upper units that learn slowly all last.
-_UPPER_ACTIVITY, _UPPER_RATE = 0.5, 0.15
-# At the usual rate, even clipped gradients through mean field can saturate a wide top layer.
-_MULTI_PREDICTION_RATE = 0.6
 
 
 class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
@@ -346,15 +341,14 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
 
     def _initial_network(self, visible_means: Array, rng: np.random.Generator) -> LayeredNetwork:
         first, *upper = self.hidden_layer_sizes
-        means = [visible_means, np.full(first, self.sparsity or SPARSE_ACTIVITY)]
-        upper_activity = self.sparsity or (SPARSE_ACTIVITY if self.pretrain else _UPPER_ACTIVITY)
+        means = [visible_means, np.full(first, self.sparsity or defaults.HIDDEN_ACTIVITY)]
+        upper_activity = self.sparsity or (
+            defaults.HIDDEN_ACTIVITY if self.pretrain else defaults.UPPER_ACTIVITY
+        )
         return LayeredNetwork.random(means + [np.full(size, upper_activity) for size in upper], rng)
 
-    def _automatic_plan(self, n_rows: int, n_units: int, streaming: bool) -> tuple[int, int, float]:
-        n_batches, n_epochs, rate = super()._automatic_plan(n_rows, n_units, streaming)
-        if self.algorithm == "multi_prediction" and self.learning_rate == "auto":
-            rate *= _MULTI_PREDICTION_RATE
-        return n_batches, n_epochs, rate
+    def _rate_adjustment(self, streaming: bool) -> tuple[float, int]:
+        return defaults.MULTI_PREDICTION_RATE if self.algorithm == "multi_prediction" else 1.0, 1
 
     def _warm_up(self, learner: BinaryLearner, rows: Array, plan: Plan) -> None:
         if self.pretrain:
@@ -387,10 +381,12 @@ class DeepBoltzmannMachine(BinaryModel[LayeredNetwork]):
         clamped = partial(
             clamped_layers, n_sweeps=self.n_mean_field_steps, sampled_share=self.posterior_sampling
         )
-        return self._persistent_rule(network, clamped, n_sweeps=5)
+        return self._persistent_rule(network, clamped, defaults.LAYERED_SWEEPS)
 
-    def _prior(self, network: LayeredNetwork, n_rows: int) -> Prior:
+    def _penalty(self, weight_decay: float) -> Penalty:
+        return Penalty(l2=weight_decay, sparsity=self.sparsity)
+
+    def _upper(self) -> UpperLayers:
         from_scratch = not self.pretrain and self.algorithm != "multi_prediction"
-        upper_rate = _UPPER_RATE if from_scratch else 1.0
-        amplifies = self.posterior_sampling > 0 and len(network.layers) > 2
-        return Prior(self._weight_decay(network, n_rows), 0.0, self.sparsity, upper_rate, amplifies)
+        amplified = self.posterior_sampling > 0 and len(self.hidden_layer_sizes) > 1
+        return UpperLayers(defaults.UPPER_RATE if from_scratch else 1.0, amplified)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
+from ._estimator import defaults
 from ._estimator.base import resolve
 from ._estimator.binary_model import BinaryModel
 from ._inference.mixture import Mixture
@@ -27,7 +28,7 @@ from ._input.validation import (
 from ._kernels.units import activate
 from ._networks.graph import GraphNetwork
 from ._random import Purpose, chain_keys, stream
-from ._training.binary import Prior
+from ._training.binary import Penalty
 from ._training.classic import ClassicRule, MeanFieldRule
 from ._training.rules import Rule, clamped_gibbs
 from ._typing import Array, Matrix, Seed
@@ -41,8 +42,6 @@ _PATTERNS = {
     "visible_lateral": (True, False),
     "hidden_lateral": (False, True),
 }
-# Hidden units need a strong random start to outgrow the prior, and to find patterns like parity.
-_INITIAL_FIELD = 3.5
 
 
 class BoltzmannMachine(BinaryModel[GraphNetwork]):
@@ -382,7 +381,7 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
         means = np.r_[visible_means, np.full(self.n_components, 0.5)]
         weights = np.zeros((len(means), len(means)), np.float32)
         weights[n_visible:, :n_visible] = rng.normal(
-            0, _INITIAL_FIELD / np.sqrt(n_visible), (self.n_components, n_visible)
+            0, defaults.MACHINE_INITIAL_FIELD / np.sqrt(n_visible), (self.n_components, n_visible)
         )
         weights = (weights + weights.T) * self._mask(len(means))
         return GraphNetwork(weights, logit(means) - weights @ means, means, n_visible, np.float32)
@@ -402,19 +401,20 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
         self.weights_ = np.add(network.weights, network.weights.T, dtype=dtype) / 2
         self.biases_ = network.biases.astype(dtype)
 
-    def _rule(self, network: GraphNetwork) -> Rule:
+    def _constrain(self, network: GraphNetwork) -> None:
         network.mask = self._mask(network.n_units)
         network.weights *= network.mask
-        n_sweeps = resolve(self.n_gibbs_steps, 2)
+
+    def _rule(self, network: GraphNetwork) -> Rule:
+        n_sweeps = resolve(self.n_gibbs_steps, defaults.MACHINE_SWEEPS)
         if self.algorithm == "classic":
             return ClassicRule(self._n_chains(), n_sweeps, self.tol)
         if self.algorithm == "mean_field":
             return MeanFieldRule(n_sweeps)
         return self._persistent_rule(network, clamped_gibbs, n_sweeps)
 
-    def _prior(self, network: GraphNetwork, n_rows: int) -> Prior:
-        strength = self._weight_decay(network, n_rows)
-        return Prior(l2=strength * (1 - self.l1_ratio), l1=strength * self.l1_ratio)
+    def _penalty(self, weight_decay: float) -> Penalty:
+        return Penalty(l2=weight_decay * (1 - self.l1_ratio), l1=weight_decay * self.l1_ratio)
 
 
 def _dense(matrix: Matrix) -> Array:

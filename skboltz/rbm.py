@@ -1,24 +1,22 @@
 """The restricted Boltzmann machine for binary data."""
 
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import check_array
 
+from ._estimator import defaults
 from ._estimator.base import resolve
 from ._estimator.binary_model import BinaryModel
-from ._estimator.binary_training import WIDE_DATA
 from ._inference.posterior import log_evidence, posterior_means
 from ._inference.pseudo_likelihood import pseudo_log_likelihood
 from ._input.scaling import UnitRows, is_unit_range, to_input_scale
 from ._input.validation import check_arguments, check_shape, float_type, one_of
 from ._kernels.units import activate, binarise
-from ._networks.layered import SPARSE_ACTIVITY, LayeredNetwork
+from ._networks.layered import LayeredNetwork
 from ._parallel.shards import checkpoint, split
 from ._random import keys_from_seed
-from ._training.binary import Prior
-from ._training.loop import Plan
+from ._training.binary import Penalty
 from ._training.rules import (
     ContrastiveDivergence,
     Rule,
@@ -364,7 +362,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         return len(self.components_)
 
     def _initial_network(self, visible_means: Array, rng: np.random.Generator) -> LayeredNetwork:
-        hidden_means = np.full(self.n_components, self.sparsity or SPARSE_ACTIVITY)
+        hidden_means = np.full(self.n_components, self.sparsity or defaults.HIDDEN_ACTIVITY)
         return LayeredNetwork.random([visible_means, hidden_means], rng)
 
     def _network(self, dtype: type) -> LayeredNetwork:
@@ -382,20 +380,19 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
 
     def _rule(self, network: LayeredNetwork) -> Rule:
         if self.algorithm == "cd":
-            return ContrastiveDivergence(clamped_gibbs, resolve(self.n_gibbs_steps, 1))
-        return self._persistent_rule(network, clamped_gibbs, n_sweeps=5)
+            return ContrastiveDivergence(
+                clamped_gibbs, resolve(self.n_gibbs_steps, defaults.CONTRASTIVE_SWEEPS)
+            )
+        return self._persistent_rule(network, clamped_gibbs, defaults.LAYERED_SWEEPS)
 
-    def _plan(self, n_batches: int, n_epochs: int, step_size: float, streaming: bool) -> Plan:
-        plan = super()._plan(n_batches, n_epochs, step_size, streaming)
-        is_hasty = self.n_gibbs_steps == 1 and self.algorithm in ("auto", "pcd")
-        if streaming or not is_hasty or self.n_features_in_ <= WIDE_DATA:
-            return plan
-        # On wide data, single sweeps need a long calm ending to find and remove spurious modes.
-        boost = 1.5 if self.learning_rate == "auto" else 1
-        return replace(plan, learning_rate=boost * step_size, decay_power=3)
+    def _rate_adjustment(self, streaming: bool) -> tuple[float, int]:
+        sweeps_once = self.n_gibbs_steps == 1 and self.algorithm in ("auto", "pcd")
+        if sweeps_once and not streaming and self.n_features_in_ > defaults.WIDE_DATA:
+            return defaults.SINGLE_SWEEP_RATE, defaults.SINGLE_SWEEP_DECAY
+        return super()._rate_adjustment(streaming)
 
-    def _prior(self, network: LayeredNetwork, n_rows: int) -> Prior:
-        return Prior(l2=self._weight_decay(network, n_rows), sparsity=self.sparsity)
+    def _penalty(self, weight_decay: float) -> Penalty:
+        return Penalty(l2=weight_decay, sparsity=self.sparsity)
 
 
 def _infer_hidden(network: LayeredNetwork, data: UnitRows, rows: slice, out: Array) -> None:

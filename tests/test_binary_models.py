@@ -173,7 +173,7 @@ def test_progress_is_shown_on_request_only(model, capsys):
 
 
 def test_results_do_not_depend_on_threads(monkeypatch, model):
-    monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
+    monkeypatch.setattr("skboltz._parallel.shards._HELPER_DELAY", -1)
     monkeypatch.setattr("skboltz._parallel.shards._SMALLEST_SHARD", 1)
     monkeypatch.setattr("skboltz._training.binary._WEIGHTS_PER_SHARD", 1000)
     data, results = with_gaps(coin_flips(1200, 130), 0.05), []

@@ -22,7 +22,7 @@ class StepByStep(BernoulliRBM2):
 
 @pytest.fixture
 def everything_is_shared(monkeypatch):
-    monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
+    monkeypatch.setattr("skboltz._parallel.shards._HELPER_DELAY", -1)
     monkeypatch.setattr(restricted, "_SMALLEST_SHARED_STEP", 0)
     monkeypatch.setattr(restricted, "_ROWS_PER_SHARD", 4)
     monkeypatch.setattr(restricted, "_CELLS_PER_CHUNK", 3000)

@@ -152,7 +152,7 @@ def test_a_new_process_any_hash_seed_and_a_fork_give_the_same_answers():
     code = """if True:
         import os, joblib, skboltz._parallel.shards
         from subjects import SUBJECTS
-        skboltz._parallel.shards._HIRING_DELAY = -1
+        skboltz._parallel.shards._HELPER_DELAY = -1
         for is_parent in (True, False):
             if is_parent or not (hasattr(os, "fork") and os.fork() and os.wait()):
                 print(joblib.hash([s.answers(s.fit()) for s in SUBJECTS]), flush=True)
@@ -254,7 +254,7 @@ def heeding_interrupts():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_ctrl_c_ends_a_long_call_and_its_threads(call, monkeypatch):
     call(2)  # loading a kernel runs finalisers, which would drop the interrupt too
-    monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
+    monkeypatch.setattr("skboltz._parallel.shards._HELPER_DELAY", -1)
     work, pressed, helpers = skboltz._parallel.shards._Job.work, threading.Lock(), set()
 
     def press_once_helpers_are_busy(job):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from oracle import Oracle, slopes
 
 from skboltz._parallel.shards import Team
-from skboltz._training.binary import BinaryLearner, Prior
+from skboltz._training.binary import BinaryLearner, Penalty
 from skboltz._training.deep import MultiPrediction
 from skboltz._training.optimizer import Optimizer
 from skboltz._training.rules import Gradient
@@ -16,6 +16,7 @@ from skboltz._training.state import TrainingState
 
 def mean_gradient(model, X, rng, n_steps=20):
     network = model._network(np.float32)
+    model._constrain(network)
     rule, batch = (
         model.set_params(n_chains=4000)._rule(network),
         np.tile(X, (4000 // len(X), 1)).astype(np.float32),
@@ -108,7 +109,7 @@ def test_a_step_is_the_step_of_the_centred_model(rng, shape):
     optimizer.squares("biases", biases.size)[:] = 1
     optimizer.begin_steps(optimizer.schedule([0.5]))
     with Team(1) as team:
-        learner = BinaryLearner(network, None, None, optimizer, Prior(0.2, 0.01), True, {}, team)
+        learner = BinaryLearner(network, None, None, optimizer, Penalty(0.2, 0.01), True, {}, team)
         learner._follow(gradient)
 
     visible, hidden = np.split(states - network.means, [n_visible], axis=1)

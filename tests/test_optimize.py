@@ -103,7 +103,7 @@ def test_the_optimum_is_found_with_and_without_clamps(minimise, density):
 
 @minimisers
 def test_scale_and_threads_change_nothing(minimise, monkeypatch):
-    monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
+    monkeypatch.setattr("skboltz._parallel.shards._HELPER_DELAY", -1)
     Q = random_qubo(150, 0.03)
     options = {"n_reads": 150, "n_sweeps": 20} if minimise is anneal else {"n_generations": 2}
     first, *others = (

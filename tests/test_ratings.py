@@ -199,7 +199,7 @@ def test_early_stopping_restores_the_best_epoch(monkeypatch, rank):
 
 @pytest.mark.parametrize("algorithm", ["multi_prediction", "cd"])
 def test_the_model_does_not_depend_on_threads(monkeypatch, algorithm):
-    monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
+    monkeypatch.setattr("skboltz._parallel.shards._HELPER_DELAY", -1)
     monkeypatch.setattr("skboltz.recommend.learner._RATINGS_PER_SHARD", 100)
     models = [rbm(algorithm=algorithm, rank=8, n_jobs=n).fit(X) for n in (1, 2, 5)]
     for other in models[1:]:

@@ -97,7 +97,7 @@ def test_a_move_costs_what_it_adds_to_the_energy(rng):
 
 
 def test_threads_change_nothing_on_clusters(monkeypatch, rng):
-    monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
+    monkeypatch.setattr("skboltz._parallel.shards._HELPER_DELAY", -1)
     energy = lattice(GLASS * 10 ** rng.uniform(0, 5, len(GLASS)))
     assert_array_equal(
         *(anneal(energy, n_sweeps=9, n_jobs=n, random_state=0).states for n in (1, 3))

@@ -20,7 +20,7 @@ from skboltz._parallel.shards import Team, checkpoint, split
 
 @pytest.fixture(autouse=True)
 def start_threads_at_once(monkeypatch):
-    monkeypatch.setattr("skboltz._parallel.shards._HIRING_DELAY", -1)
+    monkeypatch.setattr("skboltz._parallel.shards._HELPER_DELAY", -1)
 
 
 def blas_threads():

@@ -16,6 +16,7 @@ from .._random import as_seed
 from .._training.loop import Learner, Plan, train
 from .._training.state import TrainingState
 from .._typing import Array, Matrix, Seed
+from .defaults import count_patience
 from .formats import PICKLE_FORMAT, migrate
 
 Value = TypeVar("Value")
@@ -162,7 +163,7 @@ class TrainedModel(
     def _plan(self, n_batches: int, n_epochs: int, step_size: float, streaming: bool) -> Plan:
         if streaming:
             return Plan(1, n_batches, step_size, self.shuffle, streaming=True)
-        patience = resolve(self.n_iter_no_change, max(5, n_epochs // 5))
+        patience = resolve(self.n_iter_no_change, count_patience(n_epochs))
         patience = patience if self.early_stopping else 0
         return Plan(n_epochs, n_batches, step_size, self.shuffle, patience=patience)
 

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Self, TypeVar, cast
 
@@ -12,23 +13,19 @@ from .._input.validation import check_matrix, float_type
 from .._networks.base import Network
 from .._parallel.shards import Team, split
 from .._random import Purpose, chain_keys, stream
-from .._training.binary import BinaryLearner, CompletionProbe, Prior
+from .._training.binary import BinaryLearner, Penalty, UpperLayers
 from .._training.loop import Plan
 from .._training.mixing import MonitoredChains
 from .._training.optimizer import Optimizer
+from .._training.probe import CompletionProbe
 from .._training.restricted import fastest_learner
 from .._training.rules import ClampedPhase, PersistentChains, Rule
 from .._training.state import BinaryState
 from .._training.tempering import TemperedChains
 from .._typing import Array, Matrix
+from . import defaults
 from .base import TrainedModel, resolve
 
-_BATCH_SIZE = 100
-_MOST_EPOCHS = 1000
-# A handful of rows is a list of patterns to store, not a sample to generalise from.
-_FEWEST_ROWS_FOR_PRIOR = 200
-_RATE = 0.01
-WIDE_DATA = 150  # columns
 _N_ANCHORS, _ANCHOR_SWEEPS = 32, 25
 _ROWS_FOR_MEANS = 5000
 
@@ -69,8 +66,19 @@ class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
         """The gradient rule that the parameters ask for."""
 
     @abstractmethod
-    def _prior(self, network: Net, n_rows: int) -> Prior:
-        """The penalties for this much data."""
+    def _penalty(self, weight_decay: float) -> Penalty:
+        """The penalties, given the prior's strength on the mean gradient."""
+
+    def _upper(self) -> UpperLayers:
+        """How a deep model treats its upper layers."""
+        return UpperLayers()
+
+    def _rate_adjustment(self, streaming: bool) -> tuple[float, int]:
+        """A factor on the automatic learning rate, and the power with which any rate decays."""
+        return 1.0, 1
+
+    def _constrain(self, network: Net) -> None:
+        """Remove the weights that the parameters rule out, before training."""
 
     def _check_size(self, n_visible: int) -> None:
         """Refuse, before any work, a model that cannot be built for this many columns."""
@@ -131,15 +139,18 @@ class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
         state.n_rows = len(rows) + (state.n_rows if streaming else 0)
 
         network = self._starting_network(data, rows, resume, streaming)
-        plan = self._plan(*self._automatic_plan(len(rows), network.n_units, streaming), streaming)
+        plan = self._schedule(len(rows), network.n_units, streaming)
         rule = self._rule(network)
-        prior = self._prior(network, state.n_rows)
+        optimizer, penalty = (
+            Optimizer(state),
+            self._penalty(self._weight_decay(network, state.n_rows)),
+        )
         learner = fastest_learner(network, rule)(
-            network, data, rule, Optimizer(state), prior, self.centering, probes, team
+            network, data, rule, optimizer, penalty, self.centering, probes, team, self._upper()
         )
         if plan.n_batches == 1 and not streaming:
             # Tiny data is repeated, so that sampled hidden units are not needlessly noisy.
-            fewest = min(resolve(self.batch_size, _BATCH_SIZE), _BATCH_SIZE) // 2
+            fewest = min(resolve(self.batch_size, defaults.BATCH_SIZE), defaults.BATCH_SIZE) // 2
             rows = np.tile(rows, max(fewest // len(rows), 1))
         learner.rows = rows
         if not resume:
@@ -165,35 +176,25 @@ class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
         else:
             network = self._initial_network(counts[1] / counts.sum(axis=0), rng)
         network.detach()
+        self._constrain(network)
         return network
 
     def _weight_decay(self, network: Network, n_rows: int) -> float:
-        """The Gaussian prior's pull on the mean gradient."""
-        if not isinstance(self.alpha, str):
-            return self.alpha / n_rows
-        # Noise gives the data's covariance eigenvalues up to variance * spread**2 (Marchenko and
-        # Pastur). Decay above about a tenth of that would erase real structure as well.
-        means = network.means[: network.n_visible]
-        variance, spread = float(np.mean(means * (1 - means))), 1 + math.sqrt(len(means) / n_rows)
-        # A unit with more inputs needs smaller weights on each.
-        alpha = min(len(means) / 25, 12)
-        return min(alpha / max(n_rows, _FEWEST_ROWS_FOR_PRIOR), 0.03 * variance * spread**2)
+        if isinstance(self.alpha, str):
+            return defaults.weight_decay(network.means[: network.n_visible], n_rows)
+        return self.alpha / n_rows
 
-    def _automatic_plan(self, n_rows: int, n_units: int, streaming: bool) -> tuple[int, int, float]:
-        """Minibatches per epoch, epochs and step size."""
-        n_batches = -(-n_rows // resolve(self.batch_size, _BATCH_SIZE))
-        # What a model needs is a number of rows seen, however few distinct ones there are.
-        n_seen = _BATCH_SIZE * max(5000, 80 * math.sqrt(n_rows))
-        # Many hidden units soon learn all there is to a few columns.
-        most_epochs = min(_MOST_EPOCHS, 80 * self.n_features_in_) if n_units > 100 else _MOST_EPOCHS
-        n_epochs = resolve(self.n_iter, min(math.ceil(n_seen / n_rows), most_epochs))
-        # Long fits can afford shorter steps; small networks need larger weights and steps.
-        length = 1 if streaming else max(n_epochs * n_batches / 5000, 1)
-        smallness = min(max(math.sqrt(250 / n_units), 1), 6)
-        rate = resolve(self.learning_rate, _RATE * smallness / length**0.3)
-        # Small batches give noisier steps and more of them, so the same rate takes shorter ones.
-        batch_size = n_rows / n_batches if streaming else resolve(self.batch_size, _BATCH_SIZE)
-        return n_batches, n_epochs, rate * math.sqrt(min(batch_size / _BATCH_SIZE, 1))
+    def _schedule(self, n_rows: int, n_units: int, streaming: bool) -> Plan:
+        size = resolve(self.batch_size, defaults.BATCH_SIZE)
+        n_batches = -(-n_rows // size)
+        n_epochs = resolve(self.n_iter, defaults.count_epochs(n_rows, self.n_features_in_, n_units))
+        factor, decay_power = self._rate_adjustment(streaming)
+        automatic = factor * defaults.learning_rate(
+            0 if streaming else n_epochs * n_batches, n_units
+        )
+        rate = resolve(self.learning_rate, automatic)
+        rate *= defaults.batch_factor(n_rows / n_batches if streaming else size)
+        return replace(self._plan(n_batches, n_epochs, rate, streaming), decay_power=decay_power)
 
     def _hold_out(
         self, data: UnitRows, n_rows: int, streaming: bool
@@ -214,8 +215,8 @@ class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
         return rows, {"train_loss": CompletionProbe(data, watched, seed), **probes}
 
     def _n_chains(self) -> int:
-        size = resolve(self.batch_size, _BATCH_SIZE)
-        return resolve(self.n_chains, min(max(size, 10), _BATCH_SIZE))
+        size = resolve(self.batch_size, defaults.BATCH_SIZE)
+        return resolve(self.n_chains, defaults.count_chains(size))
 
     def _persistent_rule(self, network: Network, clamped: ClampedPhase, n_sweeps: int) -> Rule:
         """Plain or tempered persistent chains, with `n_sweeps` by default."""

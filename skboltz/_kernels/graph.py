@@ -60,7 +60,7 @@ def sweep_chains(
     Only the part of a field beyond `base`, which has one row or a row per chain, is tempered.
     Returns how much each sweep raised -E - base.s, shape (n_sweeps, n_chains).
     """
-    gains, bars = np.zeros(temperatures.shape), np.empty(states.shape[1], np.float32)
+    gains, thresholds = np.zeros(temperatures.shape), np.empty(states.shape[1], np.float32)
     for chain in range(len(states)):
         state, field, origin = states[chain], fields[chain], base[min(chain, len(base) - 1)]
         units = range(np.uint64(np.argmax(free[chain]) if len(state) else 0), np.uint64(len(state)))
@@ -69,11 +69,11 @@ def sweep_chains(
             for unit in units:
                 noise = threshold(uniform(salt, unit), state[unit], metropolis)
                 bar = origin[unit] + temperature * (noise - origin[unit])
-                bars[unit] = bar if free[chain, unit] else np.float32(np.nan)
+                thresholds[unit] = bar if free[chain, unit] else np.float32(np.nan)
             for unit in units:
                 # Both comparisons are false for a clamped unit's NaN.
-                turns_on = (field[unit] > bars[unit]) & (state[unit] != 1)
-                turns_off = (field[unit] <= bars[unit]) & (state[unit] != 0)
+                turns_on = (field[unit] > thresholds[unit]) & (state[unit] != 1)
+                turns_off = (field[unit] <= thresholds[unit]) & (state[unit] != 0)
                 if turns_on | turns_off:
                     change = np.float32(turns_on) - state[unit]
                     state[unit] = turns_on

@@ -31,7 +31,7 @@ def redraw(
 
     They are a layer's units from `first` on. `base` has one row, or one for each state.
     """
-    one, saved = np.float32(1), np.int32(0)
+    one, n_fewer = np.float32(1), np.int32(0)
     for row in range(len(field)):
         salt, beta, own = advance(keys, row), betas[row], min(row, len(base) - 1)
         for unit in range(states.shape[1]):
@@ -40,9 +40,9 @@ def redraw(
             new = np.float32(uniform(salt, first + unit) * (one + exp(-tempered)) < one)
             if free is not None:
                 new = new if free[row, unit] else old
-            saved = np.int32(saved + np.int32(new != 0) - np.int32(new != old))
+            n_fewer = np.int32(n_fewer + np.int32(new != 0) - np.int32(new != old))
             states[row, unit], changes[row, unit] = new, new - old
-    return saved
+    return n_fewer
 
 
 @kernel
@@ -68,15 +68,15 @@ def block_gibbs(
     even_base, odd_base = bases
     even_changes, even_field = np.empty(even.shape, np.float32), np.empty(even.shape, np.float32)
     odd_changes, odd_field = np.empty(odd.shape, np.float32), np.empty(odd.shape, np.float32)
-    saved = 0
+    n_fewer = 0
     for sweep in range(len(betas)):
         # Once few units flip, adding their weights to the last field beats a new sum.
-        source, start = (odd_changes, even_field) if saved > 0 else (odd, even_biases)
+        source, start = (odd_changes, even_field) if n_fewer > 0 else (odd, even_biases)
         product(source, down, start, even_field)
-        saved = redraw(even_field, even_base, betas[sweep], keys, ZERO, free, even, even_changes)
-        source, start = (even_changes, odd_field) if saved > 0 and sweep else (even, odd_biases)
+        n_fewer = redraw(even_field, even_base, betas[sweep], keys, ZERO, free, even, even_changes)
+        source, start = (even_changes, odd_field) if n_fewer > 0 and sweep else (even, odd_biases)
         product(source, up, start, odd_field)
-        saved = redraw(odd_field, odd_base, betas[sweep], keys, ZERO, None, odd, odd_changes)
+        n_fewer = redraw(odd_field, odd_base, betas[sweep], keys, ZERO, None, odd, odd_changes)
         if excess is not None:
             for row in range(len(even)):
                 full = row_dot(even, row, even_biases, ZERO) + row_dot(odd, row, odd_field, row)

@@ -16,7 +16,7 @@ from .noise import keys_after
 from .products import product
 from .tickets import claim, finish
 from .units import activate, clamp_columns
-from .updates import Trainee, step_biases, step_weights
+from .updates import Parameters, step_biases, step_weights
 
 VISIBLE, HIDDEN, CONTRAST, WEIGHTS, BIASES = range(5)
 # Sweep 0 is the clamped pass. `n_draws` counts a free row's earlier draws in this step; it is -1
@@ -39,7 +39,7 @@ class Workspace(NamedTuple):
     upward: Array  # (n_parts, n_rows, n_hidden): each part's term of the hidden units' fields
     hidden: Array  # (n_free, n_hidden)
     hidden_changes: Array
-    savings: Array  # (n_shards, n_parts): what `redraw` reported for the hidden units
+    fewer_nonzeros: Array  # (n_shards, n_parts): what `redraw` reported for the hidden units
     hidden_means: Array  # (n_rows, padded n_hidden)
     shares: Array  # (n_parts, n_rows): each row's factor in the gradient
     averages: Array  # (2, n_units): the biases' gradient, and the clamped means
@@ -59,11 +59,11 @@ class Chunk(NamedTuple):
 
 
 @kernel
-def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts: Array) -> None:
+def take_steps(net: Parameters, space: Workspace, chunk: Chunk, board: Array, parts: Array) -> None:
     """Run the tickets of these parts, for as long as `claim` finds any."""
     blocks, means = space.blocks, space.hidden_means
     (n_parts, _, n_hidden), n_tasks = space.upward.shape, len(space.tasks)
-    pull, activity, hidden_biases = (
+    bias_gradient, activity, hidden_biases = (
         space.averages[0],
         space.averages[1],
         as_row(net.biases[-n_hidden:]),
@@ -77,7 +77,7 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
         visible = _as_matrix(space.visible[part], last - first)
         n_clamped = chunk.bounds[step + 1] - chunk.bounds[step]
         n_free = space.n_chains or n_clamped
-        start, stop = _piece(ZERO, n_free if sweep else n_clamped, shard, len(space.savings))
+        start, stop = _piece(ZERO, n_free if sweep else n_clamped, shard, len(space.fewer_nonzeros))
         if task.kind == HIDDEN:
             start, stop = _piece(start, stop, part, n_parts)
         rows = slice(start, stop) if sweep else slice(n_free + start, n_free + stop)
@@ -92,11 +92,11 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
                 field = _as_matrix(space.visible_fields[part], last - first)[rows]
                 biases = as_row(net.biases[first:last])
                 above, origin = space.hidden, biases
-                if sweep > 1 and _total(space.savings[shard]) > 0:
+                if sweep > 1 and _total(space.fewer_nonzeros[shard]) > 0:
                     above, origin = space.hidden_changes, field
                 product(above[rows], space.mirrors[part], origin, field)
-                saved = redraw(field, biases, space.betas, keys, first, None, source, changes)
-                if saved > 0 and sweep > 1:
+                n_fewer = redraw(field, biases, space.betas, keys, first, None, source, changes)
+                if n_fewer > 0 and sweep > 1:
                     source, earlier = changes, upward
             else:
                 given = chunk.data[chunk.bounds[step] + start :]
@@ -107,7 +107,7 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
             _add_up(hidden_biases[0], space.upward, rows.start, field)
             if sweep or not space.n_chains:
                 states, changes = space.hidden[start:stop], space.hidden_changes[start:stop]
-                space.savings[shard, part] = redraw(
+                space.fewer_nonzeros[shard, part] = redraw(
                     field, hidden_biases, space.betas, keys, ZERO, None, states, changes
                 )
             if sweep == 0 or sweep == space.n_sweeps:
@@ -116,9 +116,11 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
             shares = space.shares[part, : n_free + n_clamped]
             for row in range(len(shares)):
                 shares[row] = -1 / n_free if row < n_free else 1 / n_clamped
-            _average(visible, ZERO, shares, pull[first:last], activity[first:last])
-            low, high = _piece(net.n_visible, len(pull), part, n_parts)
-            _average(means, low - net.n_visible, shares, pull[low:high], activity[low:high])
+            _average(visible, ZERO, shares, bias_gradient[first:last], activity[first:last])
+            low, high = _piece(net.n_visible, len(bias_gradient), part, n_parts)
+            _average(
+                means, low - net.n_visible, shares, bias_gradient[low:high], activity[low:high]
+            )
         elif task.kind == WEIGHTS:
             used, units = n_free + n_clamped, (first, blocks[part, shard], blocks[part, shard + 1])
             step_weights(
@@ -127,13 +129,13 @@ def take_steps(net: Trainee, space: Workspace, chunk: Chunk, board: Array, parts
                 visible[:used],
                 means[:used],
                 space.shares[part],
-                pull,
+                bias_gradient,
                 units,
                 chunk.settings[step],
                 space.column_shifts[shard * n_parts + part],
             )
         elif task.kind == BIASES and part == 0:
-            step_biases(net, pull, activity, space.column_shifts, chunk.settings[step])
+            step_biases(net, bias_gradient, activity, space.column_shifts, chunk.settings[step])
         finish(board)
 
 
@@ -168,13 +170,15 @@ def _add_up(biases: Array, upward: Array, first_row: int, field: Array) -> None:
 
 
 @helper
-def _average(states: Array, column: int, shares: Array, pull: Array, activity: Array) -> None:
+def _average(
+    states: Array, column: int, shares: Array, bias_gradient: Array, activity: Array
+) -> None:
     """From this column of `states` on: the sum weighted by `shares`, and its positive terms."""
-    for j in range(len(pull)):
-        pull[j] = activity[j] = 0
+    for j in range(len(bias_gradient)):
+        bias_gradient[j] = activity[j] = 0
     for row in range(len(shares)):
         share, clamped_share = shares[row], max(shares[row], np.float32(0))
-        for j in range(len(pull)):
+        for j in range(len(bias_gradient)):
             state = states[row, np.uint64(column + j)]
-            pull[j] += share * state
+            bias_gradient[j] += share * state
             activity[j] += clamped_share * state

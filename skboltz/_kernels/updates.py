@@ -17,8 +17,8 @@ _SPARSITY_STRENGTH = 10.0
 _SMALLEST_SQUARE = np.float32(1e-8)
 
 
-class Trainee(NamedTuple):
-    """A network of binary units in training.
+class Parameters(NamedTuple):
+    """What a step reads and changes: a network's arrays, the optimiser's, and the penalties.
 
     The first units are the rows of `weights`, and the last units its columns. A `mask` that the
     network lacks has no rows.
@@ -91,19 +91,19 @@ def ascend_rows(
 
 @kernel
 def step_weights(
-    net: Trainee,
+    net: Parameters,
     mirror: Array,
     left: Array,
     right: Array,
     shares: Array,
-    pull: Array,
+    bias_gradient: Array,
     rows: tuple[int, int, int],
     settings: Array,
     column_shift: Array,
 ) -> None:
     """Step a range of weight rows up the centred gradient `left' (shares * right) - m g' - g m'`.
 
-    Here m are the offsets and g is `pull`, the biases' gradient. The step changes the fields of
+    Here m are the offsets and g is `bias_gradient`. The step changes the fields of
     units that rest at their offsets: the rows' biases take that back, and the columns' part is
     left in `column_shift`. It all happens strip by strip, so a weight is fetched only once.
 
@@ -113,7 +113,7 @@ def step_weights(
     weights, mask, squares, offsets = net.weights, net.mask, net.weight_squares, net.offsets
     constants = settings[0], settings[1], np.float32(net.l2), np.float32(net.l1)
     (origin, start, stop), n_columns = rows, squares.shape[1]
-    column_offsets, column_pull = offsets[-n_columns:], pull[-n_columns:]
+    column_offsets, column_gradient = offsets[-n_columns:], bias_gradient[-n_columns:]
     offsets_row = as_row(column_offsets)
     zeros, change = np.empty((1, n_columns), np.float32), np.empty((_STRIP, n_columns), np.float32)
     factors = np.empty((_STRIP, len(left)), np.float32)
@@ -128,10 +128,12 @@ def step_weights(
         product(factors[:n_rows], right, zeros, change[:n_rows])
         for i in range(n_rows):
             unit = np.uint64(first + i)
-            offset, own_pull = offsets[unit], pull[unit]
+            offset, own_gradient = offsets[unit], bias_gradient[unit]
             for j in range(n_columns):
                 value = weights[unit, j]
-                slope = change[i, j] - offset * column_pull[j] - own_pull * column_offsets[j]
+                slope = (
+                    change[i, j] - offset * column_gradient[j] - own_gradient * column_offsets[j]
+                )
                 if len(mask):
                     slope *= mask[unit, j]
                 step, power = _step(value, slope, squares[unit, j], constants)
@@ -145,10 +147,10 @@ def step_weights(
 
 @kernel
 def step_biases(
-    net: Trainee, pull: Array, activity: Array, column_shifts: Array, settings: Array
+    net: Parameters, bias_gradient: Array, activity: Array, column_shifts: Array, settings: Array
 ) -> None:
     """End a step, after `step_weights` on all rows. `activity` is the units' clamped mean."""
-    biases, means, first_column = net.biases, net.means, len(pull) - column_shifts.shape[1]
+    biases, means, first_column = net.biases, net.means, len(bias_gradient) - column_shifts.shape[1]
     if first_column:  # else the columns are the rows, whose biases are settled
         for block in range(len(column_shifts)):
             for j in range(column_shifts.shape[1]):
@@ -156,6 +158,6 @@ def step_biases(
     for unit in range(len(means)):
         means[unit] += np.float32(_CENTRING_RATE) * (activity[unit] - means[unit])
     if net.sparsity:
-        for unit in range(net.n_visible, len(pull)):
-            pull[unit] += _SPARSITY_STRENGTH * (net.sparsity - activity[unit])
-    ascend(biases, pull, net.bias_squares, settings, 0.0)
+        for unit in range(net.n_visible, len(bias_gradient)):
+            bias_gradient[unit] += _SPARSITY_STRENGTH * (net.sparsity - activity[unit])
+    ascend(biases, bias_gradient, net.bias_squares, settings, 0.0)

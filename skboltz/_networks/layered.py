@@ -17,8 +17,6 @@ from .._random import scatter
 from .._typing import Array, Matrix
 from .base import Conditional, Network
 
-# Sparse hidden units give better features and likelihoods than half-active ones, and run faster.
-SPARSE_ACTIVITY = 0.1
 _INITIAL_SCALE = 0.01
 # A unit whose mean varies less than this from row to row carries next to no information.
 _IDLE_DEVIATION = 0.05

@@ -31,7 +31,7 @@ Result = TypeVar("Result")
 _SMALLEST_SHARD = 8_000_000
 # Starting and stopping joblib costs over a millisecond. So helpers start when so many seconds
 # of work lie ahead, or when the call has lasted so long that this cost is small.
-_WORK_WORTH_THREADS, _HIRING_DELAY = 0.005, 0.03
+_WORK_WORTH_THREADS, _HELPER_DELAY = 0.005, 0.03
 _helping = threading.local()
 
 
@@ -79,7 +79,7 @@ class Team:
         self._blas_threads = self._cleanup.enter_context(single_threaded_blas())
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._n_helpers, self._seeks_cluster = None, True
-        self._start_time = perf_counter() + _HIRING_DELAY
+        self._start_time = perf_counter() + _HELPER_DELAY
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

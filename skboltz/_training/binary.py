@@ -1,74 +1,45 @@
 """Centred gradient ascent for networks of binary units (Montavon and Müller 2012)."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 
-from .._inference.pseudo_likelihood import prediction_losses
 from .._kernels.layout import padded_copy
 from .._kernels.units import binarise
-from .._kernels.updates import Trainee, step_biases, step_weights
+from .._kernels.updates import Parameters, step_biases, step_weights
 from .._networks.base import Network
 from .._networks.layered import LayeredNetwork
 from .._parallel.shards import Team, split
 from .._random import chain_keys
-from .._typing import Array
+from .._typing import Array, RowSource
 from .gaps import GapChains
 from .loop import Learner, Steps
 from .optimizer import Optimizer
+from .probe import CompletionProbe
 from .rules import Gradient, Rule
 
 _WEIGHTS_PER_SHARD = 250_000
-_FEWEST_PROBED_COLUMNS = 48
 _STEPS_PER_AMPLIFICATION, _RATE_FOR_AMPLIFICATION = 20, 0.002
 _ABSENT = np.empty((0, 0), np.float32)
 
 
-class RowSource(Protocol):
-    """Training data."""
-
-    def take(self, rows: Array) -> Array:
-        """These rows as dense float32 values in [0, 1], with NaN gaps."""
-
-
 @dataclass(frozen=True)
-class Prior:
-    """What holds the weights back: penalties on the mean log-likelihood, and a slower pace."""
+class Penalty:
+    """What is taken from the mean log-likelihood: weight decay, and a pull towards `sparsity`."""
 
     l2: float
     l1: float = 0.0
     sparsity: float | None = None
-    upper_rate: float = 1.0  # a factor on the steps of weights above the first hidden layer
-    amplifies_idle_units: bool = False
 
 
-class CompletionProbe:
-    """The log-loss of predicting some cells of some rows, each from the rest of its row.
+@dataclass(frozen=True)
+class UpperLayers:
+    """How the layers above the first hidden one are kept in use."""
 
-    Unlike the likelihood it needs no partition function, and unlike the reconstruction error it
-    cannot be lowered by copying the input.
-    """
-
-    def __init__(self, data: RowSource, rows: Array, seed: int) -> None:
-        self._data, self.rows, self._seed = data, rows, seed
-
-    def loss(self, network: Network, team: Team) -> float:
-        """Nats per cell."""
-        shards = split(len(self.rows), 64, 4 * network.weights.size)
-        total, count = np.sum(team.map(partial(self._sum, network), shards), axis=0)
-        return float(total / max(count, 1))
-
-    def _sum(self, network: Network, shard: slice) -> tuple[float, int]:
-        rng, n_visible = np.random.default_rng([self._seed, shard.start]), network.n_visible
-        visible = self._data.take(self.rows[shard])
-        visible = binarise(visible, chain_keys(rng, len(visible)))
-        columns = rng.permutation(n_visible)[: max(n_visible // 5, _FEWEST_PROBED_COLUMNS)]
-        noise = rng.random((len(visible), len(columns)))
-        losses = prediction_losses(network, visible, columns, noise)
-        return losses.sum(), int(np.sum(~np.isnan(visible[:, columns])))
+    rate: float = 1.0  # a factor on their steps
+    amplified: bool = False  # whether idle units have their weights scaled up
 
 
 def cut_into_blocks(n_rows: int, n_columns: int, n_parts: int = 1) -> Array:
@@ -93,17 +64,18 @@ class BinaryLearner(Learner):
     data: RowSource
     rule: Rule
     optimizer: Optimizer
-    prior: Prior
+    penalty: Penalty
     centred: bool
     probes: dict[str, CompletionProbe]
     team: Team
+    upper: UpperLayers = field(default_factory=UpperLayers)
 
     def __post_init__(self) -> None:
-        network, prior = self.network, self.prior
+        network, penalty = self.network, self.penalty
         self.parameters = [network.padded, network.biases, network.means]
         self._gaps = GapChains()
         n_rows, n_columns = network.weights.shape
-        self._trainee = Trainee(
+        self._updated = Parameters(
             network.padded,
             _ABSENT if network.mask is None else network.mask,
             network.biases,
@@ -112,11 +84,11 @@ class BinaryLearner(Learner):
             self.optimizer.squares("weights", n_rows * n_columns).reshape(n_rows, n_columns),
             self.optimizer.squares("biases", network.n_units),
             int(network.n_visible),
-            float(prior.l2),
-            float(prior.l1),
-            float(prior.sparsity or 0),
+            float(penalty.l2),
+            float(penalty.l1),
+            float(penalty.sparsity or 0),
         )
-        n_lower = n_rows if prior.upper_rate == 1 else network.n_visible
+        n_lower = n_rows if self.upper.rate == 1 else network.n_visible
         self._blocks = list(pairwise(cut_into_blocks(n_lower, n_columns)[0].tolist()))
         self._blocks += [(n_lower, n_rows)] if n_lower < n_rows else []
         self._column_shifts = np.empty((len(self._blocks), n_columns), np.float32)
@@ -154,7 +126,7 @@ class BinaryLearner(Learner):
 
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
         is_due = self.optimizer.n_steps % _STEPS_PER_AMPLIFICATION == 0 and len(self.rows) >= 10
-        if self.prior.amplifies_idle_units and is_due:
+        if self.upper.amplified and is_due:
             # It fades with the steps, which have to adapt the other weights to it.
             strength = min(self.optimizer.settings[0] / _RATE_FOR_AMPLIFICATION, 1)
             network = cast(LayeredNetwork, self.network)
@@ -163,7 +135,7 @@ class BinaryLearner(Learner):
         visible, keys = self.data.take(rows), chain_keys(rng, len(rows))
         # Drawing from grey values gives the true gradient. Using them as they are smooths the
         # weights, which makes better sparse features.
-        if self.prior.sparsity is None:
+        if self.penalty.sparsity is None:
             visible = binarise(visible, keys)
         if self.rule.wants_whole_rows:
             self._gaps.fill(self.network, rows, visible, rng, self.team)
@@ -179,11 +151,11 @@ class BinaryLearner(Learner):
         left, right = np.ascontiguousarray(gradient.left), padded_copy(gradient.right)
         mirror = _ABSENT if self.network.mirror is None else self.network.mirror
         factors = mirror, left, right, gradient.shares, gradient.biases
-        net, shifts = self._trainee, self._column_shifts
+        net, shifts = self._updated, self._column_shifts
 
         def step_block(block: int) -> None:
             rows, settings = self._blocks[block], self.optimizer.settings.copy()
-            settings[0] *= self.prior.upper_rate if rows[0] >= net.n_visible else 1
+            settings[0] *= self.upper.rate if rows[0] >= net.n_visible else 1
             step_weights(net, *factors, (0, *rows), settings, shifts[block])
 
         self.team.map(step_block, range(len(self._blocks)))

@@ -12,8 +12,8 @@ from .._kernels.units import activate, binarise
 from .._networks.layered import LayeredNetwork
 from .._parallel.shards import Team, split
 from .._random import Purpose, as_seed, chain_keys, stream
-from .._typing import Array
-from .binary import BinaryLearner, RowSource
+from .._typing import Array, RowSource
+from .binary import BinaryLearner
 from .loop import Plan, train
 from .optimizer import Optimizer
 from .rules import Gradient, Rule, contrast
@@ -191,7 +191,7 @@ def pretrain_layers(
         rbm.biases /= np.repeat(rule.gains[::-1], rbm.weights.shape)
         rbm.detach()
         learner = BinaryLearner(
-            rbm, data, rule, Optimizer(BinaryState()), joint.prior, joint.centred, {}, joint.team
+            rbm, data, rule, Optimizer(BinaryState()), joint.penalty, joint.centred, {}, joint.team
         )
         train(learner, rows, plan, [], as_seed(rng), label)
 

@@ -86,12 +86,12 @@ class RestrictedLearner(BinaryLearner):
         n_parts, n_tickets = len(space.blocks), len(chunk.settings) * len(space.tasks)
         board = new_board(n_parts)
 
-        def work(seat: int, n_seats: int) -> None:
-            n_homes = min(n_seats, n_parts)
-            parts = np.arange(seat % n_homes, n_parts, n_homes)
+        def work(rank: int, n_threads: int) -> None:
+            n_owners = min(n_threads, n_parts)
+            parts = np.arange(rank % n_owners, n_parts, n_owners)
             try:
                 while has_tickets(board, n_tickets):
-                    take_steps(self._trainee, space, chunk, board, parts)
+                    take_steps(self._updated, space, chunk, board, parts)
                     parts = np.arange(n_parts)  # their own threads are late, or missing
             finally:
                 withdraw(board, n_tickets)
@@ -135,7 +135,7 @@ class RestrictedLearner(BinaryLearner):
             upward=np.empty((n_parts, n_free + n_rows, n_hidden), np.float32),
             hidden=hidden,
             hidden_changes=np.empty_like(hidden),
-            savings=np.zeros((n_shards, n_parts), np.int64),
+            fewer_nonzeros=np.zeros((n_shards, n_parts), np.int64),
             hidden_means=padded_zeros(n_free + n_rows, n_hidden),
             shares=np.empty((n_parts, n_free + n_rows), np.float32),
             averages=np.empty((2, network.n_units), np.float32),
