@@ -91,11 +91,11 @@ class TemperedChains(PersistentChains):
     def finish(
         self, network: Network, rows: RowSampler, rng: np.random.Generator, team: Team
     ) -> None:
-        budget = max(int(_WEIGHING_EFFORT * self._n_steps_taken), 8 * FEWEST_STEPS)
+        budget = max(int(_WEIGHING_EFFORT * self._n_steps_taken), 12 * FEWEST_STEPS)
+        most_steps = min(budget // 3, _MOST_WEIGHING_STEPS)
         for _ in range(_MOST_WEIGHINGS if self._n_steps_taken else 0):
             if self._n_steps_taken >= _SHORTEST_INTERVAL:
                 self._find_modes(network, rows, rng, team)
-            most_steps = min(max(budget // 2, FEWEST_STEPS), _MOST_WEIGHING_STEPS)
             masses = self._reweigh(network, most_steps, rng, team)
             budget -= masses.n_steps
             if np.abs(masses.log_ratios).max() < 1 or budget < masses.n_steps:
@@ -191,7 +191,7 @@ class TemperedChains(PersistentChains):
         if len(modes := self._modes) == 1:
             return Masses(np.zeros(1), np.zeros(1), 0)
         masses = weigh_modes(network, modes, most_steps, rng, team)
-        excess = masses.beyond_doubt(1.0)
+        excess = masses.beyond_doubt(1.0 if masses.errors @ modes.shares < 1 else 3.0)
         # A mode without data cannot be too light.
         matters = (np.bincount(modes.groups, modes.counts) > 0) | (excess > 0)
         shares = modes.shares[matters] / modes.shares[matters].sum()
