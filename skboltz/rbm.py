@@ -12,7 +12,7 @@ from ._inference.posterior import log_evidence, posterior_means
 from ._inference.pseudo_likelihood import pseudo_log_likelihood
 from ._input.scaling import UnitRows, is_unit_range, to_input_scale
 from ._input.validation import check_arguments, check_shape, float_type, one_of
-from ._kernels.units import activate, binarise
+from ._kernels.units import binarise
 from ._networks.layered import LayeredNetwork
 from ._parallel.shards import checkpoint, split
 from ._random import keys_from_seed
@@ -259,7 +259,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
         def visible_means(network: LayeredNetwork, hidden: Array, out: Array) -> None:
             if np.isnan(hidden.max()):
                 hidden = np.where(np.isnan(hidden), network.means[network.odd], hidden)
-            activate(network.even_field(hidden, out))
+            network.even_means(hidden, out)
 
         return self._decode(H, visible_means)
 
@@ -332,9 +332,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
                     checkpoint()
                     network.sweep(states, keys[rows], steps.stop - steps.start)
                 hidden = states[:, network.odd]
-            chances = network.even_field(hidden)
-            activate(chances)
-            samples[rows] = binarise(chances, keys[rows])
+            samples[rows] = binarise(network.even_means(hidden), keys[rows])
 
         self._for_blocks(X, network, run)
         if is_unit_range(self.input_range_):
@@ -380,9 +378,7 @@ class BernoulliRBM2(BinaryModel[LayeredNetwork]):
 
     def _rule(self, network: LayeredNetwork) -> Rule:
         if self.algorithm == "cd":
-            return ContrastiveDivergence(
-                clamped_gibbs, resolve(self.n_gibbs_steps, defaults.CONTRASTIVE_SWEEPS)
-            )
+            return ContrastiveDivergence(resolve(self.n_gibbs_steps, defaults.CONTRASTIVE_SWEEPS))
         return self._persistent_rule(network, clamped_gibbs, defaults.LAYERED_SWEEPS)
 
     def _rate_adjustment(self, streaming: bool) -> tuple[float, int]:
@@ -401,4 +397,4 @@ def _infer_hidden(network: LayeredNetwork, data: UnitRows, rows: slice, out: Arr
     if has_gaps:
         out[:] = posterior_means(network, visible)[:, network.odd]
     else:
-        activate(network.odd_field(visible, out))
+        network.odd_means(visible, out)

@@ -161,8 +161,8 @@ def test_early_stopping_restores_the_best_weights(model, binary_digits, monkeypa
     model.set_params(n_iter=500, n_iter_no_change=20).fit(binary_digits[0][:100])
     losses = [entry["validation_loss"] for entry in model.history_]
     assert model.n_iter_ == np.argmin(losses) + 21 < 500
-    probe, team = learners[0].probes["validation_loss"], learners[0].team
-    assert probe.loss(model._network(np.float32), team) == pytest.approx(min(losses))
+    probe = learners[0].probes["validation_loss"]
+    assert probe.loss(model._network(np.float32)) == pytest.approx(min(losses))
 
 
 def test_progress_is_shown_on_request_only(model, capsys):

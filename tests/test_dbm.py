@@ -155,8 +155,8 @@ def fit_with_one_odd_gradient(monkeypatch, X, position, distort):
     """Forty steps of multi-prediction, of which one sees `distort(gradient)`."""
     backpropagate, calls = MultiPrediction.backpropagate, count(1)
 
-    def distorted(*arguments):
-        gradient = backpropagate(*arguments)
+    def distorted(*arguments, **options):
+        gradient = backpropagate(*arguments, **options)
         return distort(gradient) if next(calls) == position else gradient
 
     model = DeepBoltzmannMachine((8, 4), algorithm="multi_prediction", n_iter=40, random_state=0)

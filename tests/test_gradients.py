@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 from helpers import coin_flips, random_dbm, random_machine, random_rbm, with_gaps
 from numpy.testing import assert_allclose
-from oracle import Oracle, slopes
+from oracle import Oracle, all_states, slopes
+from scipy.special import expit
 
 from skboltz._parallel.shards import Team
 from skboltz._training.binary import BinaryLearner, Penalty
 from skboltz._training.deep import MultiPrediction
+from skboltz._training.gaps import GapChains
 from skboltz._training.optimizer import Optimizer
-from skboltz._training.rules import Gradient
-from skboltz._training.state import TrainingState
+from skboltz._training.rules import ContrastiveDivergence, Gradient
+from skboltz._training.state import BinaryState, TrainingState
 
 
 def mean_gradient(model, X, rng, n_steps=20):
@@ -21,9 +23,14 @@ def mean_gradient(model, X, rng, n_steps=20):
         model.set_params(n_chains=4000)._rule(network),
         np.tile(X, (4000 // len(X), 1)).astype(np.float32),
     )
-    with Team(1) as team:
-        rule.review(network, lambda n_rows, rng: batch[:n_rows], 0, rng, team)
-        steps = [rule.gradient(network, batch, rng, team) for _ in range(n_steps + 5)][5:]
+    gaps, steps = GapChains(), []
+    rule.review(network, lambda n_rows, rng: batch[:n_rows], 0, rng)
+    for _ in range(n_steps + 5):
+        rows = batch.copy()
+        if rule.wants_whole_rows:
+            gaps.fill(network, np.arange(len(rows)), rows, rng)
+        steps.append(rule.gradient(network, rows, rng))
+    del steps[:5]
     weights = np.mean([step.weights() for step in steps], axis=0)
     return weights, np.mean([step.biases for step in steps], axis=0)
 
@@ -64,6 +71,65 @@ def test_expected_dbm_gradient_under_weak_couplings(rng, sizes):
     assert_allclose(biases, exact.diagonal(), atol=0.01)
 
 
+def chances_of(states, means):
+    """p(each state) under independent units, a row for each row of `means`."""
+    return np.where(states, means[:, None], 1 - means[:, None]).prod(axis=2)
+
+
+@pytest.mark.parametrize("gains", [(2, 1), (2, 2), (1, 2)])
+def test_expected_gradient_of_a_doubled_rbm(rng, gains):
+    model, X, V, H = random_rbm(), coin_flips(8, 5), all_states(5), all_states(3)
+
+    def up(visible):
+        return expit(gains[0] * (visible @ model.components_.T + model.intercept_hidden_))
+
+    down = chances_of(V, expit(gains[1] * (H @ model.components_ + model.intercept_visible_)))
+    shares = chances_of(H, up(X)).mean(axis=0) @ down @ chances_of(H, up(V)) @ down
+    batch = np.tile(X, (10_000, 1)).astype(np.float32)
+    gradient = ContrastiveDivergence(2, gains).gradient(model._network(np.float32), batch, rng)
+    assert_allclose(gradient.weights(), X.T @ up(X) / 8 - V.T * shares @ up(V), atol=0.007)
+    expected = np.r_[X.mean(axis=0) - shares @ V, up(X).mean(axis=0) - shares @ up(V)]
+    assert_allclose(gradient.biases, expected, atol=0.007)
+
+
+def test_the_mean_field_rule_contrasts_two_fixed_points(rng):
+    model, X = random_machine(scale=0.3), coin_flips(8, 5)
+
+    def fixed_point(states, first_free):
+        states = states.copy()
+        for _ in range(200):
+            states[:, first_free:] = expit(states @ model.weights_ + model.biases_)[:, first_free:]
+        return states
+
+    clamped = fixed_point(np.c_[X, np.zeros((8, 3))], 5)
+    free = fixed_point(clamped, 0)
+    weights, biases = mean_gradient(
+        model.set_params(algorithm="mean_field", n_gibbs_steps=30), X, rng, 1
+    )
+    assert_allclose(weights, (clamped.T @ clamped - free.T @ free) / 8, atol=1e-4)
+    assert_allclose(biases, (clamped - free).mean(axis=0), atol=1e-4)
+
+
+def test_posterior_sampling_mixes_the_variational_and_the_sampled_average(rng):
+    model, X = (
+        random_dbm(scale=1.5, posterior_sampling=0.5, n_mean_field_steps=40),
+        coin_flips(8, 5),
+    )
+    (lower, upper), (_, first_bias, top_bias) = model.coefs_, model.intercepts_
+    top, tops = np.tile(model._training.means[5:8], (8, 1)), all_states(3)
+    for _ in range(200):
+        first = expit(X @ lower + top @ upper.T + first_bias)
+        top = expit(first @ upper + top_bias)
+    responses = expit((X @ lower + first_bias)[:, None] + tops @ upper.T)
+    sampled = np.einsum("rs,sk,rsj->kj", chances_of(tops, top), tops, responses) / 8
+    variational, oracle = top.T @ first / 8, Oracle.of(model)
+    free = ((oracle.states.T * oracle.joint()) @ oracle.states)[9:, 5:9]
+    assert np.abs(sampled - variational).max() > 0.03
+    assert_allclose(
+        mean_gradient(model, X, rng)[0][5:], (sampled + variational) / 2 - free, atol=0.008
+    )
+
+
 @pytest.mark.parametrize("sizes", [(5, 4), (5, 4, 3), (5, 3, 2, 2)])
 def test_multi_prediction_matches_finite_differences(sizes):
     network, X = random_dbm(sizes)._network(float), with_gaps(coin_flips(6, 5), 0.15)
@@ -75,7 +141,7 @@ def test_multi_prediction_matches_finite_differences(sizes):
         guess, truth = states[:, :5][targets], X[targets]
         return np.log(np.where(truth, guess, 1 - guess)).sum() / len(X)
 
-    gradient = MultiPrediction(3, {}).backpropagate(network, X, targets, len(X))
+    gradient = MultiPrediction(3, BinaryState()).backpropagate(network, X, targets, len(X))
     assert_allclose(gradient.weights(), slopes(objective, network.weights), atol=1e-7)
     assert_allclose(gradient.biases, slopes(objective, network.biases), atol=1e-7)
 

@@ -14,7 +14,6 @@ from skboltz._inference import tempering
 from skboltz._inference.mixture import Mixture
 from skboltz._inference.posterior import variational_bound
 from skboltz._inference.tempering import exchange
-from skboltz._parallel.shards import Team
 from skboltz._random import chain_keys
 from skboltz.optimize import anneal, evolve
 
@@ -127,8 +126,7 @@ def test_parallel_tempering_keeps_the_model_distribution(model, rng, n_component
 def test_annealing_from_any_mixture_is_unbiased(model, rng, n_steps):
     network = model._network(np.float32)
     base, n_chains = random_mixture(3, network.n_units, rng), 150_000 // n_steps
-    with Team(1) as team:
-        _, log_weights = tempering.anneal(network, base, n_chains, n_steps, rng, team)
+    _, log_weights = tempering.anneal(network, base, n_chains, n_steps, rng)
     ratios = np.exp(log_weights - Oracle.of(model).log_z)
     assert abs(ratios.mean() - 1) < 4 * ratios.std() / np.sqrt(n_chains) < 0.25
 

@@ -135,7 +135,7 @@ class BinaryModel(BinaryTraining[Net]):
 
         return LogPartition(**self._kept("log_partition", estimate))
 
-    def _kept_modes(self, network: Network, team: Team) -> Mixture:
+    def _kept_modes(self, network: Network) -> Mixture:
         def survey() -> tuple[Array, Array]:
             state = self._training
             rng = stream(state.seed, Purpose.PARTITION, 1)
@@ -143,7 +143,7 @@ class BinaryModel(BinaryTraining[Net]):
             typical = np.vstack([anchors, *state.chains[:500]])
             if state.modes:
                 typical = Mixture(*state.modes[:2]).draw(500, rng)
-            modes = survey_modes(network, typical, anchors, rng, team)
+            modes = survey_modes(network, typical, anchors, rng)
             return modes.shares, modes.biases
 
         return Mixture(*self._kept("modes", survey))
@@ -158,18 +158,16 @@ class BinaryModel(BinaryTraining[Net]):
                 f"The exact log Z of this model is a sum of at least {n_terms:.2g} terms, and the "
                 f"limit is {partition.MAX_EXACT_TERMS:.2g}. Use method='ais'."
             )
-        with Team(self.n_jobs) as team:
+        with Team(self.n_jobs):
             if method != "ais" and n_terms <= partition.MAX_EXACT_TERMS:
-                return partition.exact_log_partition(network, team)
+                return partition.exact_log_partition(network)
             network = self._network(np.float32)
             network.prepare_sampling()
-            modes = self._kept_modes(network, team)
+            modes = self._kept_modes(network)
             rng = stream(self._training.seed, Purpose.PARTITION)
             if n_steps is not None:
-                return partition.annealed_log_partition(
-                    network, modes, n_chains, n_steps, rng, team
-                )
-            estimate = partition.converged_log_partition(network, modes, n_chains, rng, team)
+                return partition.annealed_log_partition(network, modes, n_chains, n_steps, rng)
+            estimate = partition.converged_log_partition(network, modes, n_chains, rng)
         if estimate.stderr > 1:
             warnings.warn(
                 f"This model's chains mix poorly: log Z is only known to be "
@@ -206,10 +204,10 @@ class BinaryModel(BinaryTraining[Net]):
         self._check_fitted()
         check_arguments(n_samples=n_samples, n_steps=n_steps)
         rng = stream(self._draw_seed(random_state), Purpose.DRAW)
-        with Team(self.n_jobs) as team:
+        with Team(self.n_jobs):
             network = self._network(np.float32)
-            modes = partial(self._kept_modes, network, team)
-            samples = sample_visible(network, modes, n_samples, n_steps, rng, team)
+            modes = partial(self._kept_modes, network)
+            samples = sample_visible(network, modes, n_samples, n_steps, rng)
         return to_input_scale(samples.astype(self._training.dtype), self.input_range_)
 
     def complete(

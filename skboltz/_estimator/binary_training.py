@@ -11,7 +11,7 @@ import numpy as np
 from .._input.scaling import UnitRows, fit_range
 from .._input.validation import check_matrix, float_type
 from .._networks.base import Network
-from .._parallel.shards import Team, split
+from .._parallel.shards import Team, map_rows, split
 from .._random import Purpose, chain_keys, stream
 from .._training.binary import BinaryLearner, Penalty, UpperLayers
 from .._training.loop import Plan
@@ -244,7 +244,7 @@ class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
         state, network = self._training, learner.network
         # A stream of many small chunks renews the anchors only now and then.
         if learner.optimizer.n_steps >= 1.5 * state.anchored_at:
-            self._store_anchors(network, _anchor_seeds(learner, state.seed), learner.team)
+            self._store_anchors(network, _anchor_seeds(learner, state.seed))
             state.anchored_at = learner.optimizer.n_steps
         self._install(cast(Net, network))
 
@@ -266,19 +266,19 @@ class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
         states = (rng.random((len(density), n_units)) < density).astype(np.float32)
         network.sweep(states, chain_keys(rng, len(states)), 4 * _ANCHOR_SWEEPS)
         network.means = (states.sum(axis=0) + 0.5) / (len(states) + 1)
-        with Team(1) as team:
-            self._store_anchors(network, states, team)
+        with Team(1):
+            self._store_anchors(network, states)
         exact.means = network.means
         exact.detach()
         self._install(exact)
 
-    def _store_anchors(self, network: Network, seeds: Array, team: Team) -> None:
+    def _store_anchors(self, network: Network, seeds: Array) -> None:
         """Keep model samples from the neighbourhood of `seeds`, to search for the modes from."""
         rng = stream(self._training.seed, Purpose.START, 2, len(self.history_))
         network.mirror = None  # early stopping may have put earlier weights back
         network.prepare_sampling()
-        keys, shards = chain_keys(rng, len(seeds)), split(len(seeds), 16, network.weights.size)
-        team.map(lambda rows: network.sweep(seeds[rows], keys[rows], _ANCHOR_SWEEPS), shards)
+        sweep, keys = partial(network.sweep, n_sweeps=_ANCHOR_SWEEPS), chain_keys(rng, len(seeds))
+        map_rows(sweep, seeds, keys, work=network.weights.size, most_rows=16)
         self._training.anchors = seeds.astype(bool)
 
     def _install(self, network: Net) -> None:
@@ -299,8 +299,8 @@ def _anchor_seeds(learner: BinaryLearner, seed: int) -> Array:
         network.mean_field(states, free, 2, 0.0)
         return states
 
-    shards = split(len(rows), max(2**17 // network.n_units, 16))
-    energies = learner.team.map(lambda part: -network.negative_energy(settle(rows[part])), shards)
+    size = max(2**17 // network.n_units, 16)
+    energies = map_rows(lambda part: -network.negative_energy(settle(part)), rows, most_rows=size)
     favoured = np.argsort(np.concatenate(energies))[: _N_ANCHORS // 4]
     return settle(rows[np.union1d(np.arange(len(rows))[:_N_ANCHORS], favoured)])
 

@@ -1,10 +1,12 @@
 """Exact inference, by listing the states of some unknown units and summing the others out."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .._kernels.units import activate, softplus_sum
 from .._networks.base import Network
-from .._parallel.shards import Team, split
+from .._parallel.shards import map_rows
 from .._typing import Array
 
 
@@ -62,19 +64,19 @@ class ExactPosterior:
         log_weights += np.vecdot(listed @ unknown.inner, listed) / 2
         return log_weights
 
-    def log_weights(self, codes: slice) -> Array:
+    def log_weights(self, codes: range) -> Array:
         """The same for a range of listed states. The offset of the `prior` is 0."""
-        listed = self._listed(np.arange(*codes.indices(self.n_states)))
+        listed = self._listed(np.arange(codes.start, codes.stop))
         return self._log_weights(listed, self._summed_field(listed))
 
-    def code_shards(self) -> list[slice]:
-        """Ranges of listed states whose terms fit in the processor's cache."""
-        n_unknown = len(self._unknown.listed) + len(self._unknown.summed)
-        return split(self.n_states, 2**16 // max(n_unknown, 1))
+    def in_pieces(self, function: Callable[[range], Array]) -> Array:
+        """`function` of all listed states, in ranges whose terms fit in the processor's cache."""
+        size = 2**16 // max(len(self._unknown.listed) + len(self._unknown.summed), 1)
+        return np.hstack(map_rows(function, range(self.n_states), most_rows=size))
 
     def log_evidence(self) -> Array:
         """log p* of each row's known units."""
-        return log_sum_exp(self.log_weights(slice(None))) + self._unknown.offset()
+        return log_sum_exp(self.log_weights(range(self.n_states))) + self._unknown.offset()
 
     def means(self) -> Array:
         """The states, with each unknown unit at its posterior mean."""
@@ -89,13 +91,13 @@ class ExactPosterior:
 
     def sample(self, rng: np.random.Generator) -> Array:
         """One draw of the states for each row."""
-        log_weights = self.log_weights(slice(None))
+        log_weights = self.log_weights(range(self.n_states))
         codes = np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=1)
         return self._states_given(codes[:, None], rng)[:, 0]
 
-    def sample_many(self, n_samples: int, rng: np.random.Generator, team: Team) -> Array:
+    def sample_many(self, n_samples: int, rng: np.random.Generator) -> Array:
         """Many draws of the states for the first row."""
-        log_weights = np.hstack(team.map(self.log_weights, self.code_shards()))
+        log_weights = self.in_pieces(self.log_weights)
         codes = rng.choice(self.n_states, n_samples, p=_normalise(log_weights)[0])
         return self._states_given(codes[None], rng)[0]
 

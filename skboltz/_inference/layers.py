@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .._kernels.noise import uniforms
-from .._kernels.units import activate, softplus_sum
+from .._kernels.units import softplus_sum
 from .._networks.layered import LayeredNetwork
 from .._parallel.shards import checkpoint
 from .._typing import Array
@@ -49,12 +49,7 @@ def sampled_log_evidence(
 def top_down_visible(network: LayeredNetwork, known: Array) -> Array:
     """The visible means by mean field, given any hidden units; `known` has NaN for the others."""
     states, free = network.start(known)
-    for _ in range(_TOP_DOWN_SWEEPS if free[:, network.layers[1]].any() else 1):
-        for side, field_of, other in (
-            (network.odd, network.odd_field, network.even),
-            (network.even, network.even_field, network.odd),
-        ):
-            means = field_of(states[:, other])
-            activate(means)
-            np.copyto(states[:, side], means, where=free[:, side])
+    if not free[:, network.layers[1]].any():
+        return network.even_means(states[:, network.odd])[:, : network.n_visible]
+    network.mean_field(states, free, _TOP_DOWN_SWEEPS + 1, 0.0)
     return states[:, : network.n_visible]

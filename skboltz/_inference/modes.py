@@ -8,12 +8,12 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from .._networks.base import Network
-from .._parallel.shards import Team, split
+from .._parallel.shards import map_rows
 from .._random import chain_keys
 from .._typing import Array
 from .enumeration import log_sum_exp
 from .mixture import Mixture, cluster
-from .tempering import anneal, annealing_path, traverse_in_shards
+from .tempering import anneal, annealing_path, traverse_many
 
 _SETTLING_SWEEPS, _AVERAGED_SWEEPS = 6, 8
 _N_SEARCHING_CHAINS, _SEARCH_STEPS, _N_FINDS = 256, 32, 32
@@ -82,32 +82,31 @@ class Masses(NamedTuple):
         return self.log_ratios * np.exp(-doubts)
 
 
-def search(network: Network, known: Mixture | None, rng: np.random.Generator, team: Team) -> Array:
+def search(network: Network, known: Mixture | None, rng: np.random.Generator) -> Array:
     """The ends of annealed chains that the model favours most beyond what `known` expects."""
     independent = Mixture.independent(network.base_biases())
-    states, _ = anneal(network, independent, _N_SEARCHING_CHAINS, _SEARCH_STEPS, rng, team)
+    states, _ = anneal(network, independent, _N_SEARCHING_CHAINS, _SEARCH_STEPS, rng)
     known = known or independent
     expected = log_sum_exp(known.log_densities(states) + known.log_shares)
     return states[np.argsort(expected - network.negative_energy(states))[:_N_FINDS]]
 
 
-def find_modes(
-    network: Network, typical: Array, rare: Array, rng: np.random.Generator, team: Team
-) -> Modes:
+def find_modes(network: Network, typical: Array, rare: Array, rng: np.random.Generator) -> Modes:
     """The model's modes near the given states. The `typical` ones stand for the data."""
     typical = typical.astype(np.float32)
     # It takes several states to make a cluster.
     states = np.vstack([typical, rare.repeat(3, axis=0)], dtype=np.float32)
     keys, totals, earlier = chain_keys(rng, len(states)), np.zeros_like(states), states.copy()
 
-    def explore(rows: slice) -> None:
-        network.sweep(states[rows], keys[rows], _SETTLING_SWEEPS)
-        earlier[rows], statistics = states[rows], np.empty_like(totals[rows])
+    def explore(states: Array, keys: Array, earlier: Array, totals: Array) -> None:
+        network.sweep(states, keys, _SETTLING_SWEEPS)
+        earlier[:], statistics = states, np.empty_like(totals)
         for _ in range(_AVERAGED_SWEEPS):
-            network.sweep(states[rows], keys[rows], statistics=statistics)
-            totals[rows] += statistics
+            network.sweep(states, keys, statistics=statistics)
+            totals += statistics
 
-    team.map(explore, split(len(states), 128, _AVERAGED_SWEEPS * network.weights.size))
+    work = _AVERAGED_SWEEPS * network.weights.size
+    map_rows(explore, states, keys, earlier, totals, work=work, most_rows=128)
     members = cluster(states, rng)
     biases = Mixture.from_counts(members @ totals, _AVERAGED_SWEEPS * members.sum(axis=1)).biases
     modes = Modes(members.sum(axis=1), biases, np.arange(len(biases)), network.n_visible)
@@ -121,14 +120,14 @@ def find_modes(
 
 
 def weigh_modes(
-    network: Network, modes: Modes, most_steps: int, rng: np.random.Generator, team: Team
+    network: Network, modes: Modes, most_steps: int, rng: np.random.Generator
 ) -> Masses:
     """Anneal into all modes, for longer until the result is precise or has `most_steps`."""
     base, n_steps = modes.mixture.evened(0.5), FEWEST_STEPS
     while True:
         states = base.draw(_N_WEIGHING_CHAINS, rng)
         origins, keys = base.label(states), chain_keys(rng, len(states))
-        log_weights = traverse_in_shards(network, base, states, keys, annealing_path(n_steps), team)
+        log_weights = traverse_many(network, base, states, keys, annealing_path(n_steps))
         labels = modes.groups[modes.components(states)]
         reached, counts = np.unique(labels, return_counts=True)
         # The spread among chains of one origin, in the components that hold most of the data.
@@ -155,20 +154,18 @@ def _median(values: Array, weights: Array) -> float:
 
 
 def survey_modes(
-    network: Network, typical: Array, rare: Array, rng: np.random.Generator, team: Team
+    network: Network, typical: Array, rare: Array, rng: np.random.Generator
 ) -> Mixture:
     """A mixture with a fitted model's modes and their masses; arguments as in `find_modes`."""
-    rare = np.vstack([rare, search(network, None, rng, team)])
-    first = find_modes(network, typical, rare, rng, team).mixture
+    rare = np.vstack([rare, search(network, None, rng)])
+    first = find_modes(network, typical, rare, rng).mixture
     # A second round gives each mode enough states for a close fit.
-    modes = find_modes(
-        network, first.evened(0.5).draw(1000, rng), search(network, first, rng, team), rng, team
-    )
+    modes = find_modes(network, first.evened(0.5).draw(1000, rng), search(network, first, rng), rng)
     counts = np.bincount(modes.components(typical), minlength=len(modes.counts))
     modes = replace(modes, counts=counts + 4 * modes.mixture.shares)
     if len(modes) == 1:
         return modes.mixture
     most_steps = int(np.clip(_SURVEY_WORK / network.weights.size, 64, 2048))
     # Training aims at the data's shares, so only a clear result overrules them.
-    excess = weigh_modes(network, modes, most_steps, rng, team).beyond_doubt(2.5)
+    excess = weigh_modes(network, modes, most_steps, rng).beyond_doubt(2.5)
     return Mixture(modes.mixture.shares * np.exp(excess - excess.max())[modes.groups], modes.biases)

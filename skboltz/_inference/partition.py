@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._networks.base import Network
-from .._parallel.shards import Team
 from .._random import chain_keys
 from .._typing import Array
 from .enumeration import ExactPosterior, log_sum_exp
 from .mixture import Mixture, resample
-from .tempering import anneal, annealing_path, effective_sample_size, normalise, traverse_in_shards
+from .tempering import anneal, annealing_path, effective_sample_size, normalise, traverse_many
 
 # Terms in the largest exact sum: about a second's work.
 MAX_EXACT_TERMS = 2**30
@@ -55,11 +54,10 @@ class LogPartition:
     n_steps: int
 
 
-def exact_log_partition(network: Network, team: Team) -> LogPartition:
+def exact_log_partition(network: Network) -> LogPartition:
     """Sum over all states."""
     prior = ExactPosterior.prior(network)
-    parts = team.map(lambda codes: log_sum_exp(prior.log_weights(codes)), prior.code_shards())
-    value = float(log_sum_exp(np.concatenate(parts)))
+    value = float(log_sum_exp(prior.in_pieces(lambda codes: log_sum_exp(prior.log_weights(codes)))))
     return LogPartition(value, 0.0, "exact", value, value, math.inf, 0)
 
 
@@ -69,10 +67,9 @@ def annealed_log_partition(
     n_chains: int,
     n_steps: int,
     rng: np.random.Generator,
-    team: Team,
 ) -> LogPartition:
     """Anneal from a mixture of the model's `modes` to the model, and from its samples back."""
-    states, log_weights = anneal(network, modes.evened(_SPARE_SHARE), n_chains, n_steps, rng, team)
+    states, log_weights = anneal(network, modes.evened(_SPARE_SHARE), n_chains, n_steps, rng)
     forward, stderr = _log_mean(log_weights)
 
     # The way back is shortest to a mixture with the shares that the forward run found.
@@ -84,9 +81,7 @@ def annealed_log_partition(
     )
     way_back = np.concatenate([np.ones(n_steps // 16), annealing_path(n_steps)[::-1]])
     keys = chain_keys(rng, len(starts))
-    loss, reverse_stderr = _log_mean(
-        traverse_in_shards(network, modes, starts, keys, way_back, team)
-    )
+    loss, reverse_stderr = _log_mean(traverse_many(network, modes, starts, keys, way_back))
     reverse = -loss
 
     # A forward run that is too short errs on the low side, by more than its own weights show.
@@ -96,13 +91,13 @@ def annealed_log_partition(
 
 
 def converged_log_partition(
-    network: Network, modes: Mixture, n_chains: int, rng: np.random.Generator, team: Team
+    network: Network, modes: Mixture, n_chains: int, rng: np.random.Generator
 ) -> LogPartition:
     """Lengthen the annealing until the error is small, or the work limit is reached."""
     longest = int(np.clip(_MAX_WORK / network.weights.size, 4 * _FEWEST_STEPS, _MOST_STEPS))
     n_steps = int(np.clip(_FIRST_WORK / network.weights.size, _FEWEST_STEPS, 16 * _FEWEST_STEPS))
     while True:
-        estimate = annealed_log_partition(network, modes, n_chains, n_steps, rng, team)
+        estimate = annealed_log_partition(network, modes, n_chains, n_steps, rng)
         if estimate.stderr <= _TARGET_STDERR or n_steps == longest:
             return estimate
         # The error falls with the square root of the length.

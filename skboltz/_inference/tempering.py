@@ -6,11 +6,13 @@ Given a component z, that is a network whose fields are pulled towards the biase
 sweep draws z and then the units, and a mixture with a component at each mode leads to all of them.
 """
 
+from functools import partial
+
 import numpy as np
 
 from .._kernels.tempering import draw_components, swap_rungs
 from .._networks.base import Network
-from .._parallel.shards import Team, checkpoint, split
+from .._parallel.shards import checkpoint, map_rows
 from .._random import chain_keys
 from .._typing import Array
 from .mixture import Mixture
@@ -67,17 +69,13 @@ def _stages(network: Network, base: Mixture, n_chains: int, path: Array) -> list
     return [path[a : b + 1] for a, b in zip(starts, [*starts[1:], len(path)], strict=False)]
 
 
-def traverse_in_shards(
-    network: Network, base: Mixture, states: Array, keys: Array, path: Array, team: Team
+def traverse_many(
+    network: Network, base: Mixture, states: Array, keys: Array, path: Array
 ) -> Array:
-    """`traverse`, with the chains shared among a team."""
-
-    def advance(chains: slice) -> Array:
-        return traverse(network, base, states[chains], keys[chains], path)
-
-    shards = split(len(states), min(64, -(-len(states) // 2)), network.weights.size * len(path))
-    team.expect(1e-11 * shards[0].stop * network.weights.size * len(path))
-    return np.concatenate(team.map(advance, shards))
+    """`traverse` for a population of chains in which no unit is clamped."""
+    advance, work = partial(traverse, network, base, path=path), network.weights.size * len(path)
+    most_rows = min(64, -(-len(states) // 2))
+    return np.concatenate(map_rows(advance, states, keys, work=work, most_rows=most_rows))
 
 
 def anneal(
@@ -86,11 +84,10 @@ def anneal(
     n_chains: int,
     n_steps: int,
     rng: np.random.Generator,
-    team: Team,
 ) -> tuple[Array, Array]:
     """Annealed importance sampling: final states, and log weights whose mean weight estimates Z."""
     states, keys = base.draw(n_chains, rng), chain_keys(rng, n_chains)
-    return states, traverse_in_shards(network, base, states, keys, annealing_path(n_steps), team)
+    return states, traverse_many(network, base, states, keys, annealing_path(n_steps))
 
 
 def exchange(network: Network, base: Mixture, ladders: Array, keys: Array, betas: Array) -> Array:

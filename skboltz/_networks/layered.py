@@ -155,6 +155,14 @@ class LayeredNetwork(Network):
         """The even layers' input from these states of the odd layers."""
         return affine(odd, self._downward_weights(), self.biases[self.even], out)
 
+    def odd_means(self, even: Matrix, out: Array | None = None, gain: float = 1.0) -> Array:
+        """p(odd unit on | the even layers), with its input multiplied by `gain`."""
+        return _activated(self.odd_field(even, out), gain)
+
+    def even_means(self, odd: Array, out: Array | None = None, gain: float = 1.0) -> Array:
+        """p(even unit on | the odd layers), with its input multiplied by `gain`."""
+        return _activated(self.even_field(odd, out), gain)
+
     def _downward_weights(self) -> Array:
         return self.weights.T if self.mirror is None else self.mirror
 
@@ -187,8 +195,8 @@ class LayeredNetwork(Network):
         betas = np.ones((n_sweeps, len(states)), np.float32)
         field = self._block_gibbs(states, keys, self.biases[None], betas, free)
         if statistics is not None:
-            activate(field)
-            statistics[:, self.even], statistics[:, self.odd] = states[:, self.even], field
+            statistics[:, self.even] = states[:, self.even]
+            statistics[:, self.odd] = _activated(field)
 
     def tempered_sweeps(
         self, states: Array, keys: Array, base: Array, betas: Array, free: Array | None = None
@@ -197,36 +205,48 @@ class LayeredNetwork(Network):
         self._block_gibbs(states, keys, base, betas, free, excess)
         return excess
 
-    def mean_field(self, states: Array, free: Array, n_sweeps: int, tolerance: float) -> bool:
+    def mean_field(
+        self,
+        states: Array,
+        free: Array,
+        n_sweeps: int,
+        tolerance: float,
+        trace: list[Array] | None = None,
+    ) -> bool:
+        """A sweep updates the odd layers last; `trace` receives the states after each one."""
+        unknown, is_odd_free = (
+            np.flatnonzero(free[:, self.even].any(axis=0)),
+            free[:, self.odd].all(),
+        )
+        if not len(unknown) and is_odd_free and trace is None:
+            states[:, self.odd] = self.odd_means(states[:, self.even])
+            return True
         # Clamped units drive the odd layers the same way in every sweep, so sweeps cover only
         # the span of even units that is free in some row.
-        unknown = np.flatnonzero(free[:, self.even].any(axis=0))
-        if not len(unknown):
-            odd = self.odd_field(states[:, self.even])
-            activate(odd)
-            states[:, self.odd] = odd
-            return True
-        span = slice(unknown[0], unknown[-1] + 1)
-        weights, biases = self.padded[span], self.biases[span]
-        downward = self.weights[span].T
-        rows, loose = np.arange(len(states)), free[:, span].astype(states.dtype)
-        even = states[:, span] * loose
+        span = slice(unknown[0], unknown[-1] + 1) if len(unknown) else slice(0, 1)
+        weights, downward, biases = self.padded[span], self.weights[span].T, self.biases[span]
+        rows, is_free = np.arange(len(states)), free[:, span].astype(states.dtype)
+        even = states[:, span] * is_free
         states[:, span] -= even
         drive = self.odd_field(states[:, self.even])
         for remaining in reversed(range(n_sweeps)):
-            odd = affine(even, weights, drive)
-            activate(odd)
-            updated = even
+            odd = _activated(affine(even, weights, drive))
+            if not is_odd_free:
+                odd = np.where(free[rows, self.odd], odd, states[rows, self.odd])
+            if trace is not None:
+                trace.append(np.hstack([states[:, self.even], odd]))
+                trace[-1][:, span] += even
+            updated, done = even, np.full(len(rows), not remaining)
             if remaining:
-                updated = affine(odd, downward, biases)
-                activate(updated)
-                updated *= loose
-            done = ~(np.abs(updated - even) > tolerance).any(axis=1)
+                updated = _activated(affine(odd, downward, biases))
+                updated *= is_free
+                if trace is None:
+                    done = ~(np.abs(updated - even) > tolerance).any(axis=1)
             if done.any():
                 settled = rows[done]
                 states[settled, span] += even[done]
                 states[settled, self.odd] = odd if len(settled) == len(odd) else odd[done]
-                rows, loose, drive, updated = (a[~done] for a in (rows, loose, drive, updated))
+                rows, is_free, drive, updated = (a[~done] for a in (rows, is_free, drive, updated))
             if not len(rows):
                 break
             even = updated
@@ -255,3 +275,10 @@ class LayeredNetwork(Network):
         offset = partial(np.matmul, known, self.biases[self.even])
         inner = np.zeros((len(listed), len(listed)), outer.dtype)
         return Conditional(listed, summed, offset, listed_field, summed_field, inner, outer)
+
+
+def _activated(field: Array, gain: float = 1.0) -> Array:
+    if gain != 1:
+        field *= gain
+    activate(field)
+    return field

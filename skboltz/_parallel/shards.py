@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from contextvars import ContextVar
 from functools import partial
 from itertools import pairwise
 from math import inf
@@ -33,6 +34,7 @@ _SMALLEST_SHARD = 8_000_000
 # of work lie ahead, or when the call has lasted so long that this cost is small.
 _WORK_WORTH_THREADS, _HELPER_DELAY = 0.005, 0.03
 _helping = threading.local()
+_current_team: ContextVar["Team | None"] = ContextVar("team", default=None)
 
 
 def even_slices(n_items: int, n_slices: int) -> Iterator[slice]:
@@ -80,6 +82,7 @@ class Team:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._n_helpers, self._seeks_cluster = None, True
         self._start_time = perf_counter() + _HELPER_DELAY
+        self._cleanup.callback(_current_team.reset, _current_team.set(self))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -94,12 +97,16 @@ class Team:
     def map(self, function: Callable[[Shard], Result], shards: Sequence[Shard]) -> list[Result]:
         """`[function(shard) for shard in shards]`, shared among the threads."""
         results: list[Result] = []
-        for position, shard in enumerate(shards):
-            if position < len(shards) - 1 and self._has_helpers():
-                return results + self._share(_Job(function, shards[position:]))
-            started = perf_counter()
-            results.append(function(shard))
-            self.expect((perf_counter() - started) * (len(shards) - position - 1))
+        token = _current_team.set(None)  # a shard does its own work alone
+        try:
+            for position, shard in enumerate(shards):
+                if position < len(shards) - 1 and self._has_helpers():
+                    return results + self._share(_Job(function, shards[position:]))
+                started = perf_counter()
+                results.append(function(shard))
+                self.expect((perf_counter() - started) * (len(shards) - position - 1))
+        finally:
+            _current_team.reset(token)
         return results
 
     def map_anywhere(
@@ -177,6 +184,25 @@ class Team:
             while job := self._jobs.get():
                 _helping.job = job
                 job.work()
+
+
+def map_rows(
+    function: Callable[..., Result], *arrays: Any, work: float = inf, most_rows: int = 64
+) -> list[Result]:
+    """Apply a function that treats each row by itself, a block of the arrays' rows at a time.
+
+    `work` is its multiply-adds per row. The enclosing `Team`, if there is one, shares the blocks.
+    """
+    shards, team = split(len(arrays[0]), most_rows, work), _current_team.get()
+
+    def run(rows: slice) -> Result:
+        return function(*(array[rows] for array in arrays))
+
+    if team is None or len(shards) == 1:
+        return [run(rows) for rows in shards]
+    if work < inf:
+        team.expect(1e-11 * work * shards[0].stop)
+    return team.map(run, shards)
 
 
 def _await_tasks(parallel: Parallel, n_tasks: int) -> None:

@@ -104,9 +104,7 @@ class BinaryLearner(Learner):
             else:
                 self.network.prepare_sampling()
                 own_rng = rng.spawn(1)[0]
-                self.rule = self.rule.review(
-                    self.network, self.sample_rows, n_steps, own_rng, self.team
-                )
+                self.rule = self.rule.review(self.network, self.sample_rows, n_steps, own_rng)
 
     def _take_steps(self, steps: Steps, rng: np.random.Generator) -> None:
         super().run(steps, rng)
@@ -114,14 +112,14 @@ class BinaryLearner(Learner):
     def finish(self, rng: np.random.Generator) -> None:
         self.network.mirror = None  # early stopping may have put earlier weights back
         self.network.prepare_sampling()
-        self.rule.finish(self.network, self.sample_rows, rng, self.team)
+        self.rule.finish(self.network, self.sample_rows, rng)
 
     def sample_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Up to so many different training rows, at random."""
         rows = rng.choice(self.rows, min(n_rows, len(self.rows)), replace=False)
         visible = self.data.take(rows)
         if self.rule.wants_whole_rows:
-            self._gaps.fill(self.network, rows, visible, rng, self.team)
+            self._gaps.fill(self.network, rows, visible, rng)
         return visible
 
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
@@ -138,10 +136,10 @@ class BinaryLearner(Learner):
         if self.penalty.sparsity is None:
             visible = binarise(visible, keys)
         if self.rule.wants_whole_rows:
-            self._gaps.fill(self.network, rows, visible, rng, self.team)
+            self._gaps.fill(self.network, rows, visible, rng)
         means = self.network.means
         earlier = means.copy() if self.rule.depends_on_means else None
-        self._follow(self.rule.gradient(self.network, visible, rng, self.team))
+        self._follow(self.rule.gradient(self.network, visible, rng))
         if earlier is not None:
             # They slow down as the weights do. Otherwise they may tip into another fixed point
             # when the steps have become too short for the weights to follow.
@@ -162,7 +160,7 @@ class BinaryLearner(Learner):
         step_biases(net, gradient.biases, gradient.activity, shifts, self.optimizer.settings)
 
     def report(self) -> dict[str, Any]:
-        losses = {name: probe.loss(self.network, self.team) for name, probe in self.probes.items()}
+        losses = {name: probe.loss(self.network) for name, probe in self.probes.items()}
         watched = self.probes["train_loss"].rows if self.probes else np.arange(1)
         return {**losses, **self.network.activity(self.data.take(watched)), **self.rule.report()}
 

@@ -7,7 +7,7 @@ import numpy as np
 from .._inference.mixture import Mixture
 from .._inference.tempering import annealing_path, traverse
 from .._networks.base import Network
-from .._parallel.shards import Team, split
+from .._parallel.shards import map_rows
 from .._random import chain_keys
 from .._typing import Array
 from .rules import Gradient, Rule, contrast
@@ -26,22 +26,20 @@ class ClassicRule(Rule):
         self._n_chains, self._n_sweeps, self._tolerance = n_chains, n_sweeps, tolerance
         self._difference: Array | float = 1.0
 
-    def gradient(
-        self, network: Network, visible: Array, rng: np.random.Generator, team: Team
-    ) -> Gradient:
+    def gradient(self, network: Network, visible: Array, rng: np.random.Generator) -> Gradient:
         unknown = np.full((self._n_chains, network.n_visible), np.nan)
         states, free = network.start(np.vstack([visible, unknown]))
         keys, path = chain_keys(rng, len(states)), annealing_path(_ANNEALING_SWEEPS)
         base = Mixture.independent(network.base_biases())
         statistics = np.empty((len(states), self._n_sweeps, network.n_units), np.float32)
 
-        def settle(rows: slice) -> None:
-            traverse(network, base, states[rows], keys[rows], path, free[rows])
+        def settle(states: Array, keys: Array, free: Array, out: Array) -> None:
+            traverse(network, base, states, keys, path, free)
             for sweep in range(self._n_sweeps):
-                out = statistics[rows, sweep]
-                network.sweep(states[rows], keys[rows], free=free[rows], statistics=out)
+                network.sweep(states, keys, free=free, statistics=out[:, sweep])
 
-        team.map(settle, split(len(states), 64, _ANNEALING_SWEEPS * network.weights.size))
+        work = _ANNEALING_SWEEPS * network.weights.size
+        map_rows(settle, states, keys, free, statistics, work=work)
         gradient = contrast(
             network, statistics.reshape(-1, network.n_units), len(visible) * self._n_sweeps
         )
@@ -69,16 +67,14 @@ class MeanFieldRule(Rule):
     def __init__(self, n_sweeps: int) -> None:
         self._n_sweeps = n_sweeps
 
-    def gradient(
-        self, network: Network, visible: Array, rng: np.random.Generator, team: Team
-    ) -> Gradient:
+    def gradient(self, network: Network, visible: Array, rng: np.random.Generator) -> Gradient:
         clamped, free = network.start(visible)
         released = np.empty_like(clamped)
 
-        def settle(rows: slice) -> None:
-            network.mean_field(clamped[rows], free[rows], 5, 0.0)
-            released[rows] = clamped[rows]
-            network.mean_field(released[rows], np.ones_like(free[rows]), self._n_sweeps, 0.0)
+        def settle(clamped: Array, free: Array, released: Array) -> None:
+            network.mean_field(clamped, free, 5, 0.0)
+            released[:] = clamped
+            network.mean_field(released, np.ones_like(free), self._n_sweeps, 0.0)
 
-        team.map(settle, split(len(visible), 64, 3 * network.weights.size))
+        map_rows(settle, clamped, free, released, work=3 * network.weights.size)
         return contrast(network, np.vstack([clamped, released]), len(visible))

@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from .._kernels.units import activate, binarise
+from .._kernels.units import binarise
 from .._networks.layered import LayeredNetwork
-from .._parallel.shards import Team, split
-from .._random import Purpose, as_seed, chain_keys, stream
+from .._parallel.shards import map_rows
+from .._random import Purpose, as_seed, stream
 from .._typing import Array, RowSource
 from .binary import BinaryLearner
 from .loop import Plan, train
 from .optimizer import Optimizer
-from .rules import Gradient, Rule, contrast
+from .rules import ContrastiveDivergence, Gradient, Rule
 from .state import BinaryState
 
 _PRETRAINING_SWEEPS = 3
@@ -26,13 +26,6 @@ _LARGEST_GRADIENT, _SIZE_RATE = 1.5, 0.02
 
 def _total(arrays: Sequence[Array]) -> Array:
     return reduce(np.add, arrays)
-
-
-def _activated(field: Array, gain: float = 1.0) -> Array:
-    if gain != 1:
-        field *= gain
-    activate(field)
-    return field
 
 
 def clamped_layers(
@@ -52,54 +45,16 @@ def clamped_layers(
     if not is_exact and (n_sampled := round(sampled_share * len(states))):
         sampled = states[:n_sampled]
         np.copyto(sampled, binarise(sampled, keys), where=free[:n_sampled])
-        sampled[:, network.odd] = _activated(network.odd_field(sampled[:, network.even]))
+        sampled[:, network.odd] = network.odd_means(sampled[:, network.even])
     out[:] = states
-
-
-class DoubledRBM(Rule):
-    """Contrastive divergence for one RBM of a stack (Salakhutdinov and Hinton 2009).
-
-    In the deep machine an inner layer is driven from both sides, so here its one input is doubled:
-    `upward` is 2 except in the top RBM, and `downward` is 2 except in the bottom one. A middle RBM
-    is thereby held at half the weights with which it would stand alone.
-    """
-
-    def __init__(self, upward: float, downward: float, n_sweeps: int) -> None:
-        self.gains, self._n_sweeps = (upward, downward), n_sweeps
-
-    def hidden_means(self, network: LayeredNetwork, visible: Array) -> Array:
-        """The upward pass, with gaps at their means."""
-        filled = np.where(np.isnan(visible), network.means[network.even], visible)
-        return _activated(network.odd_field(filled), self.gains[0])
-
-    def gradient(
-        self, network: Any, visible: Array, rng: np.random.Generator, team: Team
-    ) -> Gradient:
-        n_rows, keys = len(visible), chain_keys(rng, len(visible))
-        statistics = np.empty((2, n_rows, network.n_units), np.float32)
-
-        def reconstruct(rows: slice) -> None:
-            data = visible[rows]
-            for sweep in range(self._n_sweeps + 1):
-                hidden = self.hidden_means(network, data)
-                if sweep in (0, self._n_sweeps):
-                    phase = statistics[min(sweep, 1), rows]
-                    phase[:, network.even], phase[:, network.odd] = data, hidden
-                if sweep < self._n_sweeps:
-                    field = network.even_field(binarise(hidden, keys[rows]))
-                    data = binarise(_activated(field, self.gains[1]), keys[rows])
-
-        team.map(reconstruct, split(n_rows, 64, network.weights.size))
-        # A gap that takes its reconstruction in both phases adds nothing to the gradient.
-        clamped, free = statistics
-        np.copyto(clamped, free, where=np.isnan(clamped))
-        return contrast(network, statistics.reshape(2 * n_rows, -1), n_rows)
 
 
 class Features:
     """The training data of the next RBM in a stack, computed as it is needed."""
 
-    def __init__(self, below: RowSource, network: LayeredNetwork, rule: DoubledRBM) -> None:
+    def __init__(
+        self, below: RowSource, network: LayeredNetwork, rule: ContrastiveDivergence
+    ) -> None:
         self._below, self._network, self._rule = below, network, rule
 
     def take(self, rows: Array) -> Array:
@@ -120,15 +75,12 @@ class MultiPrediction(Rule):
     def __init__(self, n_sweeps: int, state: BinaryState) -> None:
         self._n_sweeps, self._state = n_sweeps, state
 
-    def gradient(
-        self, network: Any, visible: Array, rng: np.random.Generator, team: Team
-    ) -> Gradient:
+    def gradient(self, network: Any, visible: Array, rng: np.random.Generator) -> Gradient:
         shares = rng.uniform(0.1, 0.9, (len(visible), 1))
         targets = (rng.random(visible.shape, np.float32) < shares) & ~np.isnan(visible)
-        parts = team.map(
-            lambda rows: self.backpropagate(network, visible[rows], targets[rows], len(visible)),
-            split(len(visible), 64, 4 * self._n_sweeps * network.weights.size),
-        )
+        backpropagate = partial(self.backpropagate, network, batch_size=len(visible))
+        work = 4 * self._n_sweeps * network.weights.size
+        parts = map_rows(backpropagate, visible, targets, work=work)
         *factors, biases, activity = zip(*parts, strict=True)
         left, right, shares = map(np.concatenate, factors)
         return self._clip(Gradient(left, right, shares, _total(biases), _total(activity)))
@@ -147,16 +99,10 @@ class MultiPrediction(Rule):
     ) -> Gradient:
         """These rows' share of the gradient, when the cells in `targets` are to be predicted."""
         states, free = network.start(np.where(targets, np.nan, visible))
-        evens, odds, loose = [states[:, network.even]], [], free[:, network.even]
-        for _ in range(self._n_sweeps):
-            odds.append(_activated(network.odd_field(evens[-1])))
-            evens.append(
-                np.where(
-                    loose,
-                    _activated(odds[-1] @ network.weights.T + network.biases[network.even]),
-                    evens[0],
-                )
-            )
+        trace: list[Array] = []
+        network.mean_field(states, free, self._n_sweeps + 1, 0.0, trace)
+        evens = [sweep[:, network.even] for sweep in trace]
+        odds = [sweep[:, network.odd] for sweep in trace[:-1]]
 
         last, shown = evens.pop(), slice(0, network.n_visible)
         even_error = np.zeros_like(last)
@@ -166,7 +112,8 @@ class MultiPrediction(Rule):
             even_errors.append(even_error)
             odd_errors.append(even_error @ network.weights * (odd - odd * odd))
             if even is not evens[0]:
-                even_error = odd_errors[-1] @ network.weights.T * (even - even * even) * loose
+                even_error = odd_errors[-1] @ network.weights.T * (even - even * even)
+                even_error *= free[:, network.even]
 
         left = np.vstack([*even_errors, *evens[::-1]])
         right = np.vstack([*odds[::-1], *odd_errors])
@@ -178,15 +125,17 @@ class MultiPrediction(Rule):
 def pretrain_layers(
     joint: BinaryLearner, rows: Array, plan: Plan, seed: int, label: str | None
 ) -> None:
-    """Train each pair of layers of `joint.network` as an RBM, from the bottom up, in place."""
+    """Train each pair of layers of `joint.network` as an RBM, from the bottom up, in place.
+
+    An inner layer's input is doubled (Salakhutdinov and Hinton 2009), so a middle RBM is held at
+    half the weights with which it would stand alone.
+    """
     deep: Any = joint.network
     data, top = joint.data, len(deep.coefs) - 1
     plan = replace(plan, n_epochs=-(-plan.n_epochs // 4), patience=0)
     for depth, (below, above) in enumerate(pairwise(deep.layers)):
         rng = stream(seed, Purpose.START, 3, depth)
-        rule = DoubledRBM(
-            2 if depth < top else 1, 2 if depth > 0 else 1, n_sweeps=_PRETRAINING_SWEEPS
-        )
+        rule = ContrastiveDivergence(_PRETRAINING_SWEEPS, (1 + (depth < top), 1 + (depth > 0)))
         rbm = LayeredNetwork.random([deep.means[below], deep.means[above]], rng)
         rbm.biases /= np.repeat(rule.gains[::-1], rbm.weights.shape)
         rbm.detach()

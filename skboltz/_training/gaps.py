@@ -4,7 +4,7 @@ import numpy as np
 
 from .._kernels.units import binarise
 from .._networks.base import Network
-from .._parallel.shards import Team, split
+from .._parallel.shards import map_rows
 from .._random import chain_keys
 from .._typing import Array
 
@@ -21,31 +21,27 @@ class GapChains:
     def __init__(self) -> None:
         self._bits: dict[int, bytes] = {}
 
-    def fill(
-        self, network: Network, rows: Array, visible: Array, rng: np.random.Generator, team: Team
-    ) -> None:
+    def fill(self, network: Network, rows: Array, visible: Array, rng: np.random.Generator) -> None:
         """Advance the chains of these training rows, and write their draws into `visible`."""
         incomplete = np.flatnonzero(np.isnan(visible).any(axis=1))
-        keys = chain_keys(rng, len(incomplete))
 
-        def advance(shard: slice) -> Array:
-            positions, own_keys = incomplete[shard], keys[shard]
+        def advance(positions: Array, keys: Array) -> Array:
             states, free = network.start(visible[positions])
             kept = [self._bits.get(row) for row in rows[positions].tolist()]
             if not all(kept):
                 network.mean_field(states, free, 1, 0.0)
-            draws = binarise(states, own_keys)
+            draws = binarise(states, keys)
             if seen := [k for k, bits in enumerate(kept) if bits]:
                 packed = np.frombuffer(b"".join(filter(None, kept)), np.uint8).reshape(
                     len(seen), -1
                 )
                 draws[seen] = np.unpackbits(packed, axis=1, count=network.n_units)
             np.copyto(states, draws, where=free)
-            network.sweep(states, own_keys, _N_SWEEPS, free=free)
+            network.sweep(states, keys, _N_SWEEPS, free=free)
             visible[positions] = states[:, : network.n_visible]
             return np.packbits(states > 0.5, axis=1)
 
         if len(incomplete):
-            parts = team.map(advance, split(len(incomplete), 64, _N_SWEEPS * network.weights.size))
-            bits = map(bytes, np.vstack(parts))
+            keys, work = chain_keys(rng, len(incomplete)), _N_SWEEPS * network.weights.size
+            bits = map(bytes, np.vstack(map_rows(advance, incomplete, keys, work=work)))
             self._bits.update(zip(rows[incomplete].tolist(), bits, strict=True))

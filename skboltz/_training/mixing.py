@@ -6,7 +6,6 @@ import numpy as np
 
 from .._inference.posterior import variational_bound
 from .._networks.base import Network
-from .._parallel.shards import Team
 from .._typing import Array
 from .rules import ClampedPhase, PersistentChains, RowSampler, Rule
 from .state import BinaryState
@@ -39,7 +38,7 @@ class MonitoredChains(PersistentChains):
         return self._state.review_at or max(n_steps, _FIRST_REVIEW)
 
     def review(
-        self, network: Network, rows: RowSampler, n_steps: int, rng: np.random.Generator, team: Team
+        self, network: Network, rows: RowSampler, n_steps: int, rng: np.random.Generator
     ) -> Rule:
         state, visible = self._state, self.chains[:_N_ROWS_CHECKED, : network.n_visible]
         earlier, state.snapshot = state.snapshot, np.empty(0)

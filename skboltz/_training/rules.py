@@ -6,19 +6,17 @@ a choice of how to estimate each of the two averages.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
 from sys import maxsize
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._kernels.units import binarise
 from .._networks.base import Network
-from .._parallel.shards import Team, split
+from .._networks.layered import LayeredNetwork
+from .._parallel.shards import map_rows
 from .._random import chain_keys
 from .._typing import Array
-
-_ROWS_PER_SHARD = 64
 
 
 class Gradient(NamedTuple):
@@ -48,9 +46,7 @@ class Rule(ABC):
     wants_whole_rows = False
 
     @abstractmethod
-    def gradient(
-        self, network: Network, visible: Array, rng: np.random.Generator, team: Team
-    ) -> Gradient:
+    def gradient(self, network: Network, visible: Array, rng: np.random.Generator) -> Gradient:
         """The mean gradient over these rows, which may have NaN gaps."""
 
     def next_review(self, n_steps: int) -> int:
@@ -58,13 +54,13 @@ class Rule(ABC):
         return maxsize
 
     def review(
-        self, network: Network, rows: RowSampler, n_steps: int, rng: np.random.Generator, team: Team
+        self, network: Network, rows: RowSampler, n_steps: int, rng: np.random.Generator
     ) -> "Rule":
         """Look at the model between two steps, and return the rule to go on with."""
         return self
 
     def finish(  # noqa: B027
-        self, network: Network, rows: RowSampler, rng: np.random.Generator, team: Team
+        self, network: Network, rows: RowSampler, rng: np.random.Generator
     ) -> None:
         """Make last corrections to the network."""
 
@@ -99,54 +95,62 @@ class PersistentChains(Rule):
     def __init__(self, clamped: ClampedPhase, chains: Array, n_sweeps: int) -> None:
         self._clamped, self.chains, self.n_sweeps = clamped, chains, n_sweeps
 
-    def gradient(
-        self, network: Network, visible: Array, rng: np.random.Generator, team: Team
-    ) -> Gradient:
-        return contrast(network, self.statistics(network, visible, rng, team), len(visible))
+    def gradient(self, network: Network, visible: Array, rng: np.random.Generator) -> Gradient:
+        return contrast(network, self.statistics(network, visible, rng), len(visible))
 
-    def statistics(
-        self, network: Network, visible: Array, rng: np.random.Generator, team: Team
-    ) -> Array:
+    def statistics(self, network: Network, visible: Array, rng: np.random.Generator) -> Array:
         """Advance the chains. Returns the statistics of the rows, and then those of the chains."""
-        n_rows, n_chains = len(visible), len(self.chains)
-        statistics = np.empty((n_rows + n_chains, network.n_units), np.float32)
-        row_keys, keys = chain_keys(rng, n_rows), chain_keys(rng, n_chains)
+        n_rows, work = len(visible), network.weights.size
+        statistics = np.empty((n_rows + len(self.chains), network.n_units), np.float32)
 
-        def clamp(rows: slice) -> None:
-            self._clamped(network, *network.start(visible[rows]), row_keys[rows], statistics[rows])
+        def clamped_phase(rows: Array, keys: Array, out: Array) -> None:
+            self._clamped(network, *network.start(rows), keys, out)
 
-        def release(chains: slice) -> None:
-            out = statistics[n_rows:][chains]
-            network.sweep(self.chains[chains], keys[chains], self.n_sweeps, statistics=out)
+        def free_phase(chains: Array, keys: Array, out: Array) -> None:
+            network.sweep(chains, keys, self.n_sweeps, statistics=out)
 
-        work = network.weights.size
-        tasks = [partial(release, s) for s in split(n_chains, _ROWS_PER_SHARD, 4 * work)]
-        tasks += [partial(clamp, s) for s in split(n_rows, _ROWS_PER_SHARD, work)]
-        team.run(tasks, work * n_chains * self.n_sweeps)
+        row_keys, keys = chain_keys(rng, n_rows), chain_keys(rng, len(self.chains))
+        map_rows(clamped_phase, visible, row_keys, statistics[:n_rows], work=work)
+        map_rows(free_phase, self.chains, keys, statistics[n_rows:], work=4 * work)
         return statistics
 
 
 class ContrastiveDivergence(Rule):
-    """The free average from chains that restart at the data (Hinton 2002)."""
+    """The free average from chains that restart at the data (Hinton 2002), for an RBM.
 
-    def __init__(self, clamped: ClampedPhase, n_sweeps: int) -> None:
-        self._clamped, self.n_sweeps = clamped, n_sweeps
+    `gains` multiply the input of the hidden and of the visible units. They serve an RBM that is to
+    become part of a deep machine, where an inner layer is driven from both sides.
+    """
 
-    def gradient(
-        self, network: Network, visible: Array, rng: np.random.Generator, team: Team
-    ) -> Gradient:
+    def __init__(self, n_sweeps: int, gains: tuple[float, float] = (1, 1)) -> None:
+        self.n_sweeps, self.gains = n_sweeps, gains
+        # With gains, the network's own draws would not be those of the model in training.
+        self.wants_whole_rows = gains == (1, 1)
+
+    def hidden_means(self, network: LayeredNetwork, visible: Array) -> Array:
+        """The upward pass, with gaps at their means."""
+        filled = np.where(np.isnan(visible), network.means[network.even], visible)
+        return network.odd_means(filled, gain=self.gains[0])
+
+    def gradient(self, network: Any, visible: Array, rng: np.random.Generator) -> Gradient:
+        def reconstruct(data: Array, keys: Array, clamped: Array, free: Array) -> None:
+            hidden = self.hidden_means(network, data)
+            clamped[:, network.even], clamped[:, network.odd] = data, hidden
+            for _ in range(self.n_sweeps):
+                data = binarise(
+                    network.even_means(binarise(hidden, keys), gain=self.gains[1]), keys
+                )
+                hidden = network.odd_means(data, gain=self.gains[0])
+            free[:, network.even], free[:, network.odd] = data, hidden
+            # A gap that takes its reconstruction in both phases adds nothing to the gradient.
+            np.copyto(clamped, free, where=np.isnan(clamped))
+
         n_rows = len(visible)
-        statistics = np.empty((2 * n_rows, network.n_units), np.float32)
-        keys = chain_keys(rng, n_rows)
-
-        def reconstruct(rows: slice) -> None:
-            self._clamped(network, *network.start(visible[rows]), keys[rows], statistics[rows])
-            states, hidden = statistics[rows].copy(), network.column_units
-            states[:, hidden] = binarise(states[:, hidden], keys[rows])
-            network.sweep(states, keys[rows], self.n_sweeps, statistics=statistics[n_rows:][rows])
-
-        team.map(reconstruct, split(n_rows, _ROWS_PER_SHARD, network.weights.size))
-        return contrast(network, statistics, n_rows)
+        statistics = np.empty((2, n_rows, network.n_units), np.float32)
+        map_rows(
+            reconstruct, visible, chain_keys(rng, n_rows), *statistics, work=network.weights.size
+        )
+        return contrast(network, statistics.reshape(2 * n_rows, -1), n_rows)
 
 
 def contrast(network: Network, statistics: Array, n_clamped: int) -> Gradient:

@@ -18,7 +18,7 @@ from .._inference.mixture import Mixture
 from .._inference.modes import FEWEST_STEPS, Masses, Modes, find_modes, search, weigh_modes
 from .._inference.tempering import exchange
 from .._networks.base import Network
-from .._parallel.shards import Team
+from .._parallel.shards import map_rows
 from .._random import chain_keys
 from .._typing import Array
 from .rules import (
@@ -63,7 +63,7 @@ class TemperedChains(PersistentChains):
         state: BinaryState,
     ) -> None:
         super().__init__(clamped, chains, n_sweeps)
-        self._state, self._swap_rates, self._n_steps_taken = state, [0.0], 0
+        self._state, self._swap_rate, self._n_steps_taken = state, 0.0, 0
         self._shape = 2, -(-len(chains) // _CHAINS_PER_LADDER), n_rungs, chains.shape[1]
 
     @property
@@ -76,10 +76,10 @@ class TemperedChains(PersistentChains):
         return (self._state.review_at or n_steps) if is_ready else n_steps
 
     def review(
-        self, network: Network, rows: RowSampler, n_steps: int, rng: np.random.Generator, team: Team
+        self, network: Network, rows: RowSampler, n_steps: int, rng: np.random.Generator
     ) -> Rule:
-        self._find_modes(network, rows, rng, team)
-        state, masses = self._state, self._reweigh(network, FEWEST_STEPS, rng, team)
+        self._find_modes(network, rows, rng)
+        state, masses = self._state, self._reweigh(network, FEWEST_STEPS, rng)
         is_precise = masses.errors @ self._modes.shares <= _LARGEST_USEFUL_ERROR
         state.n_imprecise_weighings = 0 if is_precise else state.n_imprecise_weighings + 1
         if state.ladders.shape != (shape := self._shape):
@@ -88,25 +88,21 @@ class TemperedChains(PersistentChains):
         state.review_at = n_steps + min(max(n_steps // 3, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
         return self
 
-    def finish(
-        self, network: Network, rows: RowSampler, rng: np.random.Generator, team: Team
-    ) -> None:
+    def finish(self, network: Network, rows: RowSampler, rng: np.random.Generator) -> None:
         budget = max(int(_WEIGHING_EFFORT * self._n_steps_taken), 12 * FEWEST_STEPS)
         most_steps = min(budget // 3, _MOST_WEIGHING_STEPS)
         for _ in range(_MOST_WEIGHINGS if self._n_steps_taken else 0):
             if self._n_steps_taken >= _SHORTEST_INTERVAL:
-                self._find_modes(network, rows, rng, team)
-            masses = self._reweigh(network, most_steps, rng, team)
+                self._find_modes(network, rows, rng)
+            masses = self._reweigh(network, most_steps, rng)
             budget -= masses.n_steps
             if np.abs(masses.log_ratios).max() < 1 or budget < masses.n_steps:
                 break
 
-    def gradient(
-        self, network: Network, visible: Array, rng: np.random.Generator, team: Team
-    ) -> Gradient:
+    def gradient(self, network: Network, visible: Array, rng: np.random.Generator) -> Gradient:
         modes, n_rows = self._modes, len(visible)
-        self._temper(network, modes, rng, team)
-        statistics = self.statistics(network, visible, rng, team)
+        self._temper(network, modes, rng)
+        statistics = self.statistics(network, visible, rng)
         components = modes.components(statistics, with_data=True)
         counts = modes.counts + np.bincount(components[:n_rows], minlength=len(modes.counts))
         self._store(replace(modes, counts=counts * min(_ROWS_FOR_SHARES / counts.sum(), 1)))
@@ -129,7 +125,7 @@ class TemperedChains(PersistentChains):
 
     def report(self) -> dict[str, float]:
         n_modes = len(np.unique(self._modes.groups[self._modes.counts > 0]))
-        return {"swap_rate": float(np.mean(self._swap_rates)), "n_modes": n_modes}
+        return {"swap_rate": self._swap_rate, "n_modes": n_modes}
 
     def _store(self, modes: Modes) -> None:
         self._state.modes = modes.counts, modes.biases, modes.groups, modes.n_visible
@@ -145,30 +141,32 @@ class TemperedChains(PersistentChains):
             chain, row = np.argmax(of_chains == richest), np.argmax(of_rows == mode)
             self.chains[chain], of_chains[chain] = rng.random(rows.shape[1]) < rows[row], mode
 
-    def _temper(self, network: Network, modes: Modes, rng: np.random.Generator, team: Team) -> None:
+    def _temper(self, network: Network, modes: Modes, rng: np.random.Generator) -> None:
         """Advance the ladders, and trade their coldest states for chains of the same modes."""
         ladders, betas = self._state.ladders, self._state.betas
         bases = modes.mixture.evened(0.2), Mixture.independent(network.base_biases())
         keys = chain_keys(rng, ladders[..., 0].size).reshape(2, -1)
 
-        def advance(kind: int) -> float:
-            rates = exchange(network, bases[kind], ladders[kind], keys[kind], betas[kind])
+        def advance(bases: list[Mixture], ladders: Array, keys: Array, betas: Array) -> Array:
+            rates = np.array(
+                [exchange(network, *kind) for kind in zip(bases, ladders, keys, betas, strict=True)]
+            )
             # The inner rungs move until all swaps are refused equally often.
-            barrier = np.r_[0, np.cumsum(1.01 - rates)]
-            even = np.interp(np.linspace(0, barrier[-1], len(barrier)), barrier, betas[kind])
-            betas[kind] += _LADDER_RATE * (even - betas[kind])
-            return float(rates.mean())
+            for rungs, accepted in zip(betas, rates, strict=True):
+                barrier = np.r_[0, np.cumsum(1.01 - accepted)]
+                even = np.interp(np.linspace(0, barrier[-1], len(barrier)), barrier, rungs)
+                rungs += _LADDER_RATE * (even - rungs)
+            return rates
 
-        self._swap_rates = team.map(advance, range(2))
+        rates = map_rows(advance, bases, ladders, keys, betas, most_rows=1)
+        self._swap_rate = float(np.mean(rates))
         coldest = ladders.reshape(-1, *ladders.shape[2:])[:, 0]
         pool = np.vstack([self.chains, coldest])
         labels = modes.groups[modes.components(pool, with_data=True)]
         pool[np.argsort(labels, kind="stable")] = pool[np.lexsort((rng.random(len(pool)), labels))]
         self.chains[:], coldest[:] = np.split(pool, [len(self.chains)])
 
-    def _find_modes(
-        self, network: Network, rows: RowSampler, rng: np.random.Generator, team: Team
-    ) -> None:
+    def _find_modes(self, network: Network, rows: RowSampler, rng: np.random.Generator) -> None:
         typical, free = network.start(rows(_N_TYPICAL_STATES, rng))
         network.mean_field(typical, free, 2, 0.0)
         # The modes found before stand for the rows that a stream no longer holds.
@@ -177,20 +175,18 @@ class TemperedChains(PersistentChains):
             modes = self._modes
             others = Mixture(modes.counts, modes.biases).draw(n_missing, rng)
             spurious = modes.biases[modes.counts == 0][:_N_REMEMBERED] > 0
-            rare = np.vstack([spurious, search(network, modes.mixture, rng, team)])
+            rare = np.vstack([spurious, search(network, modes.mixture, rng)])
         else:
             others = np.resize(np.vstack([typical, self.chains]), (n_missing, network.n_units))
-            rare = search(network, None, rng, team)
+            rare = search(network, None, rng)
         typical = rng.random((_N_TYPICAL_STATES, network.n_units)) < np.vstack([typical, others])
-        self._store(find_modes(network, typical, rare, rng, team))
+        self._store(find_modes(network, typical, rare, rng))
 
-    def _reweigh(
-        self, network: Network, most_steps: int, rng: np.random.Generator, team: Team
-    ) -> Masses:
+    def _reweigh(self, network: Network, most_steps: int, rng: np.random.Generator) -> Masses:
         """Give the modes their shares. Returns the errors that it corrected."""
         if len(modes := self._modes) == 1:
             return Masses(np.zeros(1), np.zeros(1), 0)
-        masses = weigh_modes(network, modes, most_steps, rng, team)
+        masses = weigh_modes(network, modes, most_steps, rng)
         excess = masses.beyond_doubt(1.0 if masses.errors @ modes.shares < 1 else 3.0)
         # A mode without data cannot be too light.
         matters = (np.bincount(modes.groups, modes.counts) > 0) | (excess > 0)
