@@ -75,7 +75,8 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
         most 1,000 epochs.
     n_gibbs_steps : int or "auto", default="auto"
         Sweeps of the free phase in each step; for "classic", the sweeps over which each phase
-        collects co-occurrences. "auto" is 2.
+        collects co-occurrences. "auto" is 2; for persistent chains it is ``400 // n_units``, from
+        2 to 20.
     n_chains : int or "auto", default="auto"
         Chains in the free phase. "auto" is `batch_size`, from 10 to 100.
     n_temperatures : int, default=10
@@ -406,12 +407,14 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
         network.weights *= network.mask
 
     def _rule(self, network: GraphNetwork) -> Rule:
-        n_sweeps = resolve(self.n_gibbs_steps, defaults.MACHINE_SWEEPS)
+        n_sweeps = resolve(self.n_gibbs_steps, defaults.CLASSIC_SWEEPS)
         if self.algorithm == "classic":
             return ClassicRule(self._n_chains(), n_sweeps, self.tol)
         if self.algorithm == "mean_field":
             return MeanFieldRule(n_sweeps)
-        return self._persistent_rule(network, clamped_gibbs, n_sweeps)
+        return self._persistent_rule(
+            network, clamped_gibbs, defaults.count_machine_sweeps(network.n_units)
+        )
 
     def _penalty(self, weight_decay: float) -> Penalty:
         return Penalty(l2=weight_decay * (1 - self.l1_ratio), l1=weight_decay * self.l1_ratio)

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import settings
 from sklearn.datasets import load_digits
 
+pytest.register_assert_rewrite("helpers")
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

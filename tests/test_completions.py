@@ -30,6 +30,30 @@ def test_the_imputer_gives_a_missing_category_its_shares(n_incomplete):
     assert_allclose(filled[:, :6].mean(axis=0), SHARES, atol=0.05)
 
 
+@pytest.mark.parametrize("model", [BernoulliRBM2(32), BoltzmannMachine(4)], ids=repr)
+def test_a_stream_learns_the_shares_although_most_blocks_are_missing(model, rng):
+    X = category_beside_bits(SHARES, 100_000)
+    X[:60_000] = without_block(X[:60_000], 6)
+    model.set_params(random_state=0)
+    # A stream's steps never get short, so its shares are judged over the second half.
+    shares = [
+        model.partial_fit(chunk).sample(300)[:, :6].mean(axis=0)
+        for chunk in np.split(rng.permutation(X), 40)
+    ]
+    assert_allclose(np.mean(shares[20:], axis=0), SHARES, atol=0.07)
+
+
+def test_the_mode_of_several_blocks(rng):
+    kinds = rng.integers(6, size=(2000, 1))
+    X = np.eye(6)[np.where(rng.random((2000, 5)) < 0.5, kinds, rng.integers(6, size=(2000, 5)))]
+    X = X.reshape(2000, -1)
+    model = BernoulliRBM2(18, n_iter=100, random_state=0).fit(X)
+    blocks = np.eye(6)[np.indices((6, 6, 6)).reshape(3, -1).T].reshape(216, 18)
+    for row in model.complete(without_block(X[:40], 18), method="mode"):
+        valid = np.c_[blocks, np.tile(row[18:], (216, 1))]
+        assert model.free_energy([row])[0] < model.free_energy(valid).min() + 0.01
+
+
 def one_hot_machine(widths, n_hidden=0):
     """Independent blocks, in which no two cells are ever on and one nearly always is."""
     block = np.repeat(np.arange(len(widths)), widths)
@@ -65,10 +89,13 @@ def test_means_are_those_of_the_exact_posterior(model, monkeypatch):
     assert 0 < np.abs(sampled - model.complete(asked)).max() < 0.05
 
 
-@pytest.mark.parametrize("width", [100, 400])
-def test_rows_that_fit_several_clusters(width):
+@pytest.mark.parametrize(("width", "from_weights"), [(100, False), (100, True), (400, False)])
+def test_rows_that_fit_several_clusters(width, from_weights):
     data = Clusters(width, 4, 0.02, skew=0.3)
     model = BernoulliRBM2(n_iter=60, random_state=0).fit(data.train)
+    if from_weights:
+        weights = model.components_, model.intercept_visible_, model.intercept_hidden_
+        model = BernoulliRBM2.from_weights(*weights)
     for n_known in (0, 3, 20):
         asked = np.where(np.arange(width) < n_known, data.test[:6], np.nan)
         flips = (data.test[:6, None, :n_known] != data.centres[:, :n_known]).sum(axis=2)

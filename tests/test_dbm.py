@@ -125,6 +125,14 @@ def test_every_layer_stays_in_use(binary_digits, seed, n_iter):
     assert model.score(test) > -17
 
 
+def test_small_chunks_keep_the_top_layer_in_use(binary_digits):
+    train, test = binary_digits
+    model = DeepBoltzmannMachine((64, 32, 16), output_layer="top", random_state=1)
+    for chunk in np.split(np.tile(train, (2, 1)), 350):
+        model.partial_fit(chunk)
+    assert np.mean(model.transform(test).std(axis=0) > 0.05) >= 0.7
+
+
 @pytest.mark.parametrize(("algorithm", "rate"), [("pcd", 0.01), ("multi_prediction", 0.006)])
 def test_the_automatic_rate_is_as_documented(binary_digits, algorithm, rate):
     model = DeepBoltzmannMachine((200, 16), algorithm=algorithm, n_iter=1, random_state=0)

@@ -23,7 +23,7 @@ def mean_gradient(model, X, rng, n_steps=20):
         model.set_params(n_chains=4000)._rule(network),
         np.tile(X, (4000 // len(X), 1)).astype(np.float32),
     )
-    gaps, steps = GapChains(), []
+    gaps, steps = GapChains(rule.chains), []
     rule.review(network, lambda n_rows, rng: batch[:n_rows], 0, rng)
     for _ in range(n_steps + 5):
         rows = batch.copy()
@@ -175,7 +175,9 @@ def test_a_step_is_the_step_of_the_centred_model(rng, shape):
     optimizer.squares("biases", biases.size)[:] = 1
     optimizer.begin_steps(optimizer.schedule([0.5]))
     with Team(1) as team:
-        learner = BinaryLearner(network, None, None, optimizer, Penalty(0.2, 0.01), True, {}, team)
+        learner = BinaryLearner(
+            network, None, ContrastiveDivergence(1), optimizer, Penalty(0.2, 0.01), True, {}, team
+        )
         learner._follow(gradient)
 
     visible, hidden = np.split(states - network.means, [n_visible], axis=1)

@@ -50,6 +50,13 @@ def test_a_stream_of_clusters(model):
     data.assert_learned_by(model)
 
 
+def test_a_stream_of_single_rows():
+    data, model = Clusters(120, 3, 0.02, skew=0.4), BernoulliRBM2(random_state=0)
+    for row in data.train[:400]:
+        model.partial_fit(row[None])
+    data.assert_learned_by(model, 3)
+
+
 def test_chains_that_mix_are_left_alone(binary_digits):
     auto, plain = (
         BernoulliRBM2(64, algorithm=algorithm, n_iter=100, random_state=0).fit(binary_digits[0])

@@ -135,18 +135,24 @@ class BinaryModel(BinaryTraining[Net]):
 
         return LogPartition(**self._kept("log_partition", estimate))
 
-    def _kept_modes(self, network: Network) -> Mixture:
-        def survey() -> tuple[Array, Array]:
-            state = self._training
-            rng = stream(state.seed, Purpose.PARTITION, 1)
-            anchors = state.anchors.astype(np.float32)
+    def _kept_modes(self) -> Modes:
+        def survey() -> tuple[Any, ...]:
+            state, network = self._training, self._network(np.float32)
+            rng, anchors = (
+                stream(state.seed, Purpose.PARTITION, 1),
+                state.anchors.astype(np.float32),
+            )
             typical = np.vstack([anchors, *state.chains[:500]])
             if state.modes:
                 typical = Mixture(*state.modes[:2]).draw(500, rng)
-            modes = survey_modes(network, typical, anchors, rng)
-            return modes.shares, modes.biases
+            network.prepare_sampling()
+            return survey_modes(network, typical, anchors, rng).to_plain()
 
-        return Mixture(*self._kept("modes", survey))
+        return Modes(*self._kept("modes", survey))
+
+    def _mode_starts(self) -> tuple[Array, Array]:
+        modes = self._kept_modes()
+        return modes.shares, logit(modes.means().clip(1e-4, 1 - 1e-4))
 
     def _estimate_log_partition(
         self, method: str, n_steps: int | None, n_chains: int
@@ -163,7 +169,7 @@ class BinaryModel(BinaryTraining[Net]):
                 return partition.exact_log_partition(network)
             network = self._network(np.float32)
             network.prepare_sampling()
-            modes = self._kept_modes(network)
+            modes = self._kept_modes().mixture
             rng = stream(self._training.seed, Purpose.PARTITION)
             if n_steps is not None:
                 return partition.annealed_log_partition(network, modes, n_chains, n_steps, rng)
@@ -206,8 +212,7 @@ class BinaryModel(BinaryTraining[Net]):
         rng = stream(self._draw_seed(random_state), Purpose.DRAW)
         with Team(self.n_jobs):
             network = self._network(np.float32)
-            modes = partial(self._kept_modes, network)
-            samples = sample_visible(network, modes, n_samples, n_steps, rng)
+            samples = sample_visible(network, self._kept_modes, n_samples, n_steps, rng)
         return to_input_scale(samples.astype(self._training.dtype), self.input_range_)
 
     def complete(
@@ -342,8 +347,7 @@ class BinaryModel(BinaryTraining[Net]):
         """
         data = UnitRows(X, self.input_range_, network.weights.dtype.type)
         data.watch()
-        if self._training.modes and len(modes := Modes(*self._training.modes)) > 1:
-            network.modes = modes.shares, logit(modes.means().clip(1e-4, 1 - 1e-4))
+        network.modes = self._mode_starts
         if X.size > _ROWS_WORTH_PADDING * X.shape[1]:
             network.detach()
         width = network.n_units - (X.shape[1] - data.compact_width if is_product else 0)

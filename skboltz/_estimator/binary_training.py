@@ -140,7 +140,8 @@ class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
 
         network = self._starting_network(data, rows, resume, streaming)
         plan = self._schedule(len(rows), network.n_units, streaming)
-        rule = self._rule(network)
+        if not isinstance(rule := self._rule(network), TemperedChains):
+            state.modes, state.ladders, state.recent = None, np.empty(0), np.empty(0)
         optimizer, penalty = (
             Optimizer(state),
             self._penalty(self._weight_decay(network, state.n_rows)),
@@ -224,7 +225,6 @@ class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
         parts = clamped, chains, resolve(self.n_gibbs_steps, n_sweeps)
         tempered = partial(TemperedChains, *parts, self.n_temperatures, state)
         if self.algorithm == "pcd":
-            state.modes, state.ladders = None, np.empty(0)
             return PersistentChains(*parts)
         if self.algorithm == "pt" or state.modes:
             return tempered()

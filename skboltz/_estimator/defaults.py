@@ -7,8 +7,8 @@ import numpy as np
 from .._typing import Array
 
 BATCH_SIZE = 100
-# Gibbs sweeps per step. A fully connected sweep is slower, and mixes better, than a layered one.
-LAYERED_SWEEPS, MACHINE_SWEEPS, CONTRASTIVE_SWEEPS = 5, 2, 1
+# Gibbs sweeps per step: of layered chains, of contrastive divergence, and of the two older rules.
+LAYERED_SWEEPS, CONTRASTIVE_SWEEPS, CLASSIC_SWEEPS = 5, 1, 2
 
 # Sparse hidden units give better features and likelihoods than half-active ones, and run faster.
 HIDDEN_ACTIVITY = 0.1
@@ -40,6 +40,11 @@ def count_epochs(n_rows: int, n_visible: int, n_units: int) -> int:
 def count_chains(batch_size: int) -> int:
     """As many as a minibatch has rows, so that neither average is much the noisier."""
     return min(max(batch_size, 10), BATCH_SIZE)
+
+
+def count_machine_sweeps(n_units: int) -> int:
+    """A small machine's sweeps cost next to nothing, and with few its one-hot shares are noisy."""
+    return min(max(400 // n_units, 2), 20)
 
 
 def count_patience(n_epochs: int) -> int:

@@ -21,8 +21,8 @@ from .tempering import effective_sample_size, normalise
 _FEWEST_STEPS, _AVERAGED_SWEEPS = 16, 8
 # A quarter of the 0.05 within which completions should be.
 _TARGET_STDERR = 0.0125
-# Work counts the couplings that sweeps visit; this is about ten milliseconds' worth.
-_WORK_PER_ROW, _WORK_PER_UNIT = 2**24, 100
+# Work counts the couplings that sweeps visit; this is about twenty milliseconds' worth.
+_WORK_PER_ROW, _WORK_PER_UNIT = 2**25, 100
 # Once no more than this share of the chains is alone in its completion, few others are left.
 _N_LISTING_ROUNDS, _LARGEST_UNSEEN_SHARE, _MOST_MOVES = 6, 0.06, 1000
 
@@ -47,19 +47,27 @@ def count_couplings(network: Network, free: Array) -> Array:
 
 def likely_modes(network: Network, states: Array, free: Array) -> tuple[Array, Array]:
     """The biases that resemble each mode, and roughly its probability given each row."""
-    if network.modes is None:
-        return network.base_biases()[None], np.ones((len(states), 1))
-    shares, biases = network.modes
+    shares, biases = network.modes() if network.modes else (np.ones(1), network.base_biases()[None])
     scores = (states * ~free) @ biases.T - ~free @ np.logaddexp(0, biases).T
     return biases, softmax(scores + np.log(shares), axis=1)
 
 
 def draw_unknowns(
-    network: Network, states: Array, free: Array, keys: Array, whole: WholeRows, *, precise: bool
+    network: Network,
+    states: Array,
+    free: Array,
+    bases: Array,
+    chances: Array,
+    keys: Array,
+    whole: WholeRows,
+    *,
+    precise: bool,
 ) -> Iterator[Draws]:
-    """Draws for each row: enough to pick one from, or if `precise` enough for the gaps' means."""
+    """Draws for each row: enough to pick one from, or if `precise` enough for the gaps' means.
+
+    `bases` and `chances` are as `likely_modes` gives them.
+    """
     fields = network.fields(states * ~free).astype(np.float32)
-    bases, chances = likely_modes(network, states, free)
     bases, lanes = bases.astype(np.float32), (np.arange(N_LANES) + 0.5) / N_LANES
     for row, n_couplings in enumerate(count_couplings(network, free).tolist()):
         checkpoint()
@@ -101,8 +109,8 @@ def _draw_row(
     """Lengthen the annealing until its weights are even, and then add rounds of chains."""
     path, gaps = _path(_FEWEST_STEPS), units[units < len(visible)]
     ends, means, log_weights = anneal(path, 1)
-    while (is_uneven := 2 * effective_sample_size(log_weights) < len(log_weights)) and (
-        16 * len(path) <= most_sweeps
+    while (is_uneven := 3 * effective_sample_size(log_weights) < len(log_weights)) and (
+        32 * len(path) <= most_sweeps
     ):
         path = _path(2 * (len(path) - _AVERAGED_SWEEPS))
         ends, means, log_weights = anneal(path, 1)
@@ -131,18 +139,24 @@ def _draw_row(
 def _list_completions(draws: Array) -> Array:
     """The likely completions, to be weighed exactly; none if there seem to be many.
 
-    They are the distinct draws, and the commonest draw with one of its on cells moved. Annealing
+    They are the distinct draws, and the neighbours of the commonest one, since annealing
     can miss some categories of a one-hot block altogether.
     """
-    distinct, counts = _distinct(draws)
+    distinct, counts = distinct_rows(draws)
     if np.sum(counts == 1) > _LARGEST_UNSEEN_SHARE * len(draws):
         return distinct[:0]
-    commonest, cells = distinct[counts.argmax()], np.eye(draws.shape[1], dtype=np.float32)
-    moves = cells[commonest == 0] - cells[commonest == 1][: _MOST_MOVES // len(cells), None]
-    return _distinct(np.vstack([distinct, commonest + moves.reshape(-1, len(cells))]))[0]
+    return distinct_rows(np.vstack([distinct, neighbours(distinct[counts.argmax()])]))[0]
 
 
-def _distinct(rows: Array) -> tuple[Array, Array]:
+def neighbours(cells: Array) -> Array:
+    """The rows that differ from `cells` by a flip or, up to a limit, by moving an on cell."""
+    eye = np.eye(len(cells), dtype=cells.dtype)
+    moves = eye[cells == 0] - eye[cells == 1][: _MOST_MOVES // len(cells), None]
+    return np.vstack([np.abs(cells - eye), cells + moves.reshape(-1, len(cells))])
+
+
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """The distinct binary rows, and how often each occurs."""
     octets = np.ascontiguousarray(np.packbits(rows > 0, axis=1))
     words = octets.view(f"V{octets.shape[1]}")
     _, firsts, counts = np.unique(words, return_index=True, return_counts=True)
@@ -152,5 +166,5 @@ def _distinct(rows: Array) -> tuple[Array, Array]:
 @cache
 def _path(n_steps: int) -> Array:
     # Weights change fastest near beta = 0, where strong couplings first take hold.
-    rising = np.linspace(0, 1, n_steps, endpoint=False) ** 1.5
+    rising = np.linspace(0, 1, n_steps, endpoint=False) ** 2
     return np.r_[rising, np.ones(_AVERAGED_SWEEPS)].astype(np.float32)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
 
 from .._networks.base import Network
 from .._parallel.shards import map_rows
@@ -20,6 +21,9 @@ _N_SEARCHING_CHAINS, _SEARCH_STEPS, _N_FINDS = 256, 32, 32
 # Components lie in one mode if this share of the smaller one's chains moves between them. Chosen
 # on silhouettes, whose classes a lower share joins, and a census table, which a higher one splits.
 _LINKING_SHARE = 0.05
+# So do those that differ in fewer cells, as the values of a few one-hot blocks do. Tempering alone
+# moves between them.
+_LEAST_DISTANCE = 7
 _N_WEIGHING_CHAINS, FEWEST_STEPS = 512, 16
 # Weighing ends once a typical mode's log mass is known to within so many nats.
 _TOLERANCE = 0.2
@@ -45,12 +49,18 @@ class Modes:
     @cached_property
     def mixture(self) -> Mixture:
         """The components in the data's shares; one without data gets a small share too."""
-        return Mixture(self.counts + 2e-4 * self.counts.sum(), self.biases)
+        return Mixture(
+            np.where(self.counts > 0, self.counts, 2e-4 * self.counts.sum()), self.biases
+        )
 
     @property
     def shares(self) -> Array:
         """Each mode's share of `mixture`."""
         return np.bincount(self.groups, self.mixture.shares)
+
+    def to_plain(self) -> tuple[Array, Array, Array, int]:
+        """The fields, as a saved model holds them."""
+        return self.counts, self.biases, self.groups, self.n_visible
 
     def means(self) -> Array:
         """Each mode's mean state."""
@@ -116,6 +126,8 @@ def find_modes(network: Network, typical: Array, rare: Array, rng: np.random.Gen
     np.add.at(moves, (modes.components(earlier), modes.components(states)), 1)
     sizes, moves = moves.sum(axis=0) + moves.sum(axis=1), moves + moves.T
     links = moves > np.maximum(_LINKING_SHARE * np.minimum(sizes, sizes[:, None]), 1)
+    visible = modes.mixture.means[:, : network.n_visible]
+    links |= cdist(visible, visible, "cityblock") < _LEAST_DISTANCE
     return replace(modes, counts=counts, groups=connected_components(links)[1])
 
 
@@ -153,10 +165,8 @@ def _median(values: Array, weights: Array) -> float:
     return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
 
 
-def survey_modes(
-    network: Network, typical: Array, rare: Array, rng: np.random.Generator
-) -> Mixture:
-    """A mixture with a fitted model's modes and their masses; arguments as in `find_modes`."""
+def survey_modes(network: Network, typical: Array, rare: Array, rng: np.random.Generator) -> Modes:
+    """A fitted model's modes, with their masses as counts; arguments as in `find_modes`."""
     rare = np.vstack([rare, search(network, None, rng)])
     first = find_modes(network, typical, rare, rng).mixture
     # A second round gives each mode enough states for a close fit.
@@ -164,8 +174,9 @@ def survey_modes(
     counts = np.bincount(modes.components(typical), minlength=len(modes.counts))
     modes = replace(modes, counts=counts + 4 * modes.mixture.shares)
     if len(modes) == 1:
-        return modes.mixture
+        return modes
     most_steps = int(np.clip(_SURVEY_WORK / network.weights.size, 64, 2048))
     # Training aims at the data's shares, so only a clear result overrules them.
     excess = weigh_modes(network, modes, most_steps, rng).beyond_doubt(2.5)
-    return Mixture(modes.mixture.shares * np.exp(excess - excess.max())[modes.groups], modes.biases)
+    masses = modes.mixture.shares * np.exp(np.maximum(excess - excess.max(), -60))[modes.groups]
+    return replace(modes, counts=masses)

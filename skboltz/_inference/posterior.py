@@ -4,14 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import entr, expit, logit
+from scipy.special import entr, expit
 
 from .._networks.base import Network
 from .._parallel.shards import split
 from .._random import chain_keys
 from .._typing import Array
 from .enumeration import ExactPosterior, bit_patterns, enumeration_cost
-from .importance import Draws, count_couplings, draw_unknowns, likely_modes
+from .importance import (
+    Draws,
+    count_couplings,
+    distinct_rows,
+    draw_unknowns,
+    likely_modes,
+    neighbours,
+)
 from .mixture import Mixture, resample
 from .tempering import annealing_path, traverse
 
@@ -22,7 +29,7 @@ _MAX_TERMS_PER_ROW = 2**16
 _FEW_COUPLINGS, _MANY_COUPLINGS, _DISAGREEMENT = 2**17, 2**21, 0.1
 _MAX_SWEEPS, _TOLERANCE = 50, 1e-3
 _ANNEALING_STEPS = 100
-_N_DRAWN_CANDIDATES, _N_QUENCHED_CANDIDATES = 8, 4
+_N_QUENCHES, _MOST_FILLINGS, _MOST_GAPS_TO_CLIMB = 4, 256, 64
 # All rows use the same random numbers, so that a row's result does not depend on its position.
 _KEY = np.ones(1, np.uint64)
 
@@ -32,12 +39,11 @@ class ApproximatePosterior:
 
     def __init__(self, network: Network, states: Array, free: Array) -> None:
         self._network, self._states, self._free = network, states, free
-        self._is_ambiguous = np.zeros(len(states), bool)
-        if network.modes is not None and free[:, : network.n_visible].any():
-            gappy = free[:, : network.n_visible].any(axis=1, keepdims=True)
-            biases, chances = likely_modes(network, states, free)
-            np.copyto(states, expit(biases)[chances.argmax(axis=1)], where=free & gappy)
-            self._is_ambiguous = chances.max(axis=1) < 0.99
+        if (gappy := free[:, : network.n_visible].any(axis=1, keepdims=True)).any():
+            self._bases, self._chances = likely_modes(network, states, free)
+            if len(self._bases) > 1:
+                likeliest = expit(self._bases)[self._chances.argmax(axis=1)]
+                np.copyto(states, likeliest, where=free & gappy)
 
     def means(self) -> Array:
         """The states, with each unknown unit at its posterior mean."""
@@ -65,39 +71,36 @@ class ApproximatePosterior:
             states[rows] = chains
         return states
 
-    def likely_states(self, key: Array) -> Array:
-        """Candidates for each row's most probable state, shape (n_candidates, n_rows, n_units)."""
-        network, free, rows = self._network, self._free, self._rows_to_sample()
+    def modes(self, key: Array) -> Array:
+        """The visible units, with the most probable filling of the gaps that a search finds."""
+        network, free, n_visible = self._network, self._free, self._network.n_visible
         rounded = np.where(free, self._mean_field(self._states) > 0.5, self._states)
-        drawn = np.tile(rounded, (_N_DRAWN_CANDIDATES if len(rows) else 1, 1, 1))
-        for row, draws in zip(
-            rows, self.draws(rows, key.repeat(len(rows)), precise=True), strict=True
-        ):
-            # The distinct draws that agree best with the gaps' means.
-            means, gaps = draws.means @ draws.weights, draws.units[: len(draws.gaps)]
-            pull = logit(means[: len(gaps)].clip(1e-3, 1 - 1e-3))
-            best = np.unique(-pull @ draws.gaps, return_index=True)[1][: len(drawn) - 1]
-            drawn[:, row, draws.units] = means > 0.5
-            drawn[1 : len(best) + 1, row, gaps] = draws.gaps[:, best].T
-
-        keys, base = key.repeat(len(rounded)), Mixture.uniform(network.n_units)
-        polished = drawn[1:].copy()
-        for states in polished:
-            network.mean_field(states, free, 3, 0.0)
-        quenched = np.tile(self._states, (_N_QUENCHED_CANDIDATES, 1, 1))
-        for states in quenched:
+        starts = np.stack([rounded, *[self._states] * _N_QUENCHES])
+        keys, base = key.repeat(len(free)), Mixture.uniform(network.n_units)
+        for states in starts[1:]:
             traverse(
                 network, base, states, keys, np.geomspace(0.5, 10, _ANNEALING_STEPS // 2), free
             )
-        return np.concatenate([drawn, np.where(free, polished > 0.5, polished), quenched])
+        evidence = [log_evidence(network, states[:, :n_visible]) for states in starts]
+        modes = starts[np.argmax(evidence, axis=0), np.arange(len(free)), :n_visible]
+
+        rows = self._rows_to_sample()
+        for row, draws in zip(
+            rows, self.draws(rows, key.repeat(len(rows)), precise=True), strict=True
+        ):
+            gaps, (fillings, counts) = free[row, :n_visible], distinct_rows(draws.gaps.T)
+            _improve(network, modes[row], gaps, fillings[np.argsort(-counts)[:_MOST_FILLINGS]])
+            while gaps.sum() <= _MOST_GAPS_TO_CLIMB and _improve(
+                network, modes[row], gaps, neighbours(modes[row, gaps])
+            ):
+                pass
+        return modes
 
     def draws(self, rows: Array, keys: Array, *, precise: bool = False) -> Iterator[Draws]:
         """Weighted chains for each of these rows."""
         if len(rows):
-            states, free = self._states[rows], self._free[rows]
-            yield from draw_unknowns(
-                self._network, states, free, keys, self._whole_rows, precise=precise
-            )
+            given = self._states[rows], self._free[rows], self._bases, self._chances[rows]
+            yield from draw_unknowns(self._network, *given, keys, self._whole_rows, precise=precise)
 
     def _whole_rows(self, visible: Array) -> tuple[Array, Array]:
         return log_evidence(self._network, visible), posterior_means(self._network, visible)
@@ -117,7 +120,7 @@ class ApproximatePosterior:
             opposite = np.where(self._free[large], 1 - usual, usual)
             difference = usual - self._mean_field(opposite, large)
             differs = np.abs(difference[:, : network.n_visible]).max(axis=1) > _DISAGREEMENT
-            large = large[differs | self._is_ambiguous[large]]
+            large = large[differs | (self._chances[large].max(axis=1) < 0.99)]
         return np.r_[rows[n_couplings <= _FEW_COUPLINGS], large]
 
 
@@ -199,8 +202,15 @@ def posterior_mode(network: Network, visible: Array, key: Array) -> Array:
         candidates[:, gaps[row]] = bit_patterns(np.arange(len(candidates)), n_gaps[row], bool)
         modes[row] = candidates[log_evidence(network, candidates).argmax()]
     if len(rows := np.flatnonzero(~few)):
-        posterior = ApproximatePosterior(network, *network.start(visible[rows]))
-        candidates = posterior.likely_states(key)[..., : network.n_visible]
-        evidence = [log_evidence(network, candidate) for candidate in candidates]
-        modes[rows] = candidates[np.argmax(evidence, axis=0), np.arange(len(rows))]
+        modes[rows] = ApproximatePosterior(network, *network.start(visible[rows])).modes(key)
     return modes
+
+
+def _improve(network: Network, row: Array, gaps: Array, fillings: Array) -> bool:
+    """Put the most probable of `fillings` into the row's gaps if that is a gain, and say so."""
+    candidates = np.tile(row, (len(fillings) + 1, 1))
+    candidates[1:, gaps] = fillings
+    evidence = log_evidence(network, candidates)
+    evidence[0] += 1e-3
+    row[:] = candidates[evidence.argmax()]
+    return bool(evidence.argmax())

@@ -10,6 +10,7 @@ from .._random import chain_keys
 from .._typing import Array
 from .enumeration import ExactPosterior, total_enumeration_cost
 from .mixture import Mixture, resample
+from .modes import Modes
 from .tempering import anneal, normalise, traverse_many
 
 _MAX_EXACT_TERMS = 2**26
@@ -18,7 +19,7 @@ _CHAINS_AT_ONCE = 4096
 
 def sample_visible(
     network: Network,
-    modes: Callable[[], Mixture],
+    modes: Callable[[], Modes],
     n_samples: int,
     n_steps: int,
     rng: np.random.Generator,
@@ -28,7 +29,7 @@ def sample_visible(
         states = ExactPosterior.prior(network).sample_many(n_samples, rng)
         return states[:, : network.n_visible]
     network.prepare_sampling()
-    samples, base = np.empty((n_samples, network.n_visible), np.float32), modes()
+    samples, base = np.empty((n_samples, network.n_visible), np.float32), modes().mixture
     for rows in split(n_samples, _CHAINS_AT_ONCE):
         states = _anneal_population(network, base, rows.stop - rows.start, n_steps, rng)
         samples[rows] = states[:, : network.n_visible]

@@ -45,15 +45,15 @@ class Network(ABC):
         weights updates it, or sets it to None.
     biases : one per unit.
     means : each unit's typical activity. Training centres on it and inference starts from it.
-    modes : if training found separate modes, their shares and the biases of independent units
-        that resemble each. Inference on rows with gaps starts from them.
+    modes : a fitted model's function for the shares of its separate modes, and the biases of
+        independent units that resemble each. Inference on rows with gaps starts from them.
     """
 
     row_units: slice
     column_units: slice
     mask: Array | None = None
     mirror: Array | None = None
-    modes: tuple[Array, Array] | None = None
+    modes: Callable[[], tuple[Array, Array]] | None = None
 
     def __init__(self, weights: Array, biases: Array, means: Array, n_visible: int) -> None:
         self.padded = self.weights = weights

@@ -73,7 +73,7 @@ class BinaryLearner(Learner):
     def __post_init__(self) -> None:
         network, penalty = self.network, self.penalty
         self.parameters = [network.padded, network.biases, network.means]
-        self._gaps = GapChains()
+        self._gaps = GapChains(self.rule.chains)
         n_rows, n_columns = network.weights.shape
         self._updated = Parameters(
             network.padded,
@@ -123,12 +123,15 @@ class BinaryLearner(Learner):
         return visible
 
     def step(self, rows: Array, progress: float, rng: np.random.Generator) -> None:
-        is_due = self.optimizer.n_steps % _STEPS_PER_AMPLIFICATION == 0 and len(self.rows) >= 10
+        is_due = self.optimizer.n_steps % _STEPS_PER_AMPLIFICATION == 0
         if self.upper.amplified and is_due:
             # It fades with the steps, which have to adapt the other weights to it.
             strength = min(self.optimizer.settings[0] / _RATE_FOR_AMPLIFICATION, 1)
             network = cast(LayeredNetwork, self.network)
-            network.amplify_idle_units(self.sample_rows(64, rng), strength)
+            visible = self.sample_rows(64, rng)
+            if len(visible) < 10 and self.rule.chains is not None:  # too few to vary
+                visible = self.rule.chains[:, : network.n_visible]
+            network.amplify_idle_units(visible, strength)
         self.network.prepare_sampling()
         visible, keys = self.data.take(rows), chain_keys(rng, len(rows))
         # Drawing from grey values gives the true gradient. Using them as they are smooths the

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._kernels.noise import uniforms
 from .._kernels.units import binarise
 from .._networks.base import Network
 from .._parallel.shards import map_rows
@@ -15,10 +16,12 @@ class GapChains:
     """A Gibbs chain over the unknown units of each row with gaps, kept from epoch to epoch.
 
     A chain that started afresh would not get far from its start where gaps are strongly coupled,
-    as in a one-hot block, and training would learn that start.
+    as in a one-hot block, and training would learn that start. For the same reason, a row's first
+    start is a sample from the model.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, samples: Array | None) -> None:
+        self._samples = samples  # the persistent chains, if there are any
         self._bits: dict[int, bytes] = {}
 
     def fill(self, network: Network, rows: Array, visible: Array, rng: np.random.Generator) -> None:
@@ -28,9 +31,9 @@ class GapChains:
         def advance(positions: Array, keys: Array) -> Array:
             states, free = network.start(visible[positions])
             kept = [self._bits.get(row) for row in rows[positions].tolist()]
-            if not all(kept):
-                network.mean_field(states, free, 1, 0.0)
-            draws = binarise(states, keys)
+            draws = (
+                np.empty_like(states) if all(kept) else self._starts(network, states, free, keys)
+            )
             if seen := [k for k, bits in enumerate(kept) if bits]:
                 packed = np.frombuffer(b"".join(filter(None, kept)), np.uint8).reshape(
                     len(seen), -1
@@ -45,3 +48,13 @@ class GapChains:
             keys, work = chain_keys(rng, len(incomplete)), _N_SWEEPS * network.weights.size
             bits = map(bytes, np.vstack(map_rows(advance, incomplete, keys, work=work)))
             self._bits.update(zip(rows[incomplete].tolist(), bits, strict=True))
+
+    def _starts(self, network: Network, states: Array, free: Array, keys: Array) -> Array:
+        """For each row, a model sample drawn by how well it predicts the row's known cells."""
+        if self._samples is None:
+            network.mean_field(states, free, 1, 0.0)
+            return binarise(states, keys)
+        fields, is_known = network.fields(self._samples), ~free
+        scores = (states * is_known) @ fields.T - is_known @ np.logaddexp(0, fields).T
+        gumbel = -np.log(-np.log(uniforms(keys, len(fields))))
+        return self._samples[np.argmax(scores + gumbel, axis=1)]

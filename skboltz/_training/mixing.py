@@ -11,8 +11,10 @@ from .rules import ClampedPhase, PersistentChains, RowSampler, Rule
 from .state import BinaryState
 
 _FIRST_REVIEW, _LONGEST_LAG = 12, 250  # steps; sweeps
-# Chosen on validation rows: clustered data and mushrooms pass these limits early, and MNIST never.
-_MOST_PERSISTENCE, _MOST_NEGLECT = 0.55, 6.0
+# Limits on `persistence`, chosen on validation rows. Chains that mix stay below the first. It rises
+# with the cost of tempering, from the first number of weights to the second, as on MNIST.
+_MOST_PERSISTENCE, _N_WEIGHTS = (0.25, 0.55), (40_000, 300_000)
+_MOST_NEGLECT = 6.0
 _N_ROWS_CHECKED = 128
 
 
@@ -46,11 +48,9 @@ class MonitoredChains(PersistentChains):
         if earlier.shape == visible.shape:
             # At first all chains lag behind the data, and few chains have an uncertain spread.
             limit = _MOST_NEGLECT * (1 + 50 / n_steps) * (1 + 10 / len(visible))
-            if (
-                persistence(earlier, visible, network.means[: network.n_visible])
-                > _MOST_PERSISTENCE
-                or neglect(network, visible, rows(_N_ROWS_CHECKED, rng)) > limit
-            ):
+            most = np.interp(network.weights.size, _N_WEIGHTS, _MOST_PERSISTENCE)
+            is_stuck = persistence(earlier, visible, network.means[: network.n_visible]) > most
+            if is_stuck or neglect(network, visible, rows(_N_ROWS_CHECKED, rng)) > limit:
                 return self._tempered()
             if n_steps // 5 > lag:
                 state.review_at = n_steps + n_steps // 5 - lag

@@ -44,7 +44,10 @@ class RestrictedLearner(BinaryLearner):
         if isinstance(self.rule, TemperedChains):
             return super()._take_steps(steps, rng)
         network, n_steps = self.network, len(steps.settings)
-        n_rows, n_chains = -(-len(steps.rows) // n_steps), len(getattr(self.rule, "chains", ()))
+        n_rows, n_chains = (
+            -(-len(steps.rows) // n_steps),
+            0 if self.rule.chains is None else len(self.rule.chains),
+        )
         n_passes = n_rows + (n_chains or n_rows) * self.rule.n_sweeps
         work = (network.weights.size + _WORK_PER_UNIT * network.n_units) * (n_passes + 20)
         if is_shared := work > _SMALLEST_SHARED_STEP:

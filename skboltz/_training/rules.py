@@ -44,6 +44,8 @@ class Rule(ABC):
     depends_on_means = False
     # Whether the learner should fill the rows' gaps with draws from the model first.
     wants_whole_rows = False
+    # Samples from the model that persist from step to step, if the rule keeps any.
+    chains: Array | None = None
 
     @abstractmethod
     def gradient(self, network: Network, visible: Array, rng: np.random.Generator) -> Gradient:
@@ -91,6 +93,7 @@ class PersistentChains(Rule):
     """The free average from chains that carry on from step to step (Tieleman 2008)."""
 
     wants_whole_rows = True
+    chains: Array
 
     def __init__(self, clamped: ClampedPhase, chains: Array, n_sweeps: int) -> None:
         self._clamped, self.chains, self.n_sweeps = clamped, chains, n_sweeps

@@ -65,6 +65,7 @@ class BinaryState(TrainingState):
     modes: tuple[Array, Array, Array, int] | None = None
     ladders: Array = field(default_factory=_empty)  # (2, n_ladders, n_rungs, n_units)
     betas: Array = field(default_factory=_empty)  # (2, n_rungs)
+    recent: Array = field(default_factory=_empty)  # model samples near a stream's last rows
     n_imprecise_weighings: int = 0  # in a row
 
 

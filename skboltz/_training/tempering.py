@@ -17,6 +17,7 @@ import numpy as np
 from .._inference.mixture import Mixture
 from .._inference.modes import FEWEST_STEPS, Masses, Modes, find_modes, search, weigh_modes
 from .._inference.tempering import exchange
+from .._kernels.units import binarise
 from .._networks.base import Network
 from .._parallel.shards import map_rows
 from .._random import chain_keys
@@ -37,7 +38,7 @@ _LADDER_RATE = 0.02
 # How much of the gradient on the modes' weights is kept. Chosen on generated clusters: without it
 # small modes get too few hidden units, and from 0.1 on the weights oscillate.
 _FEEDBACK = 0.03
-_N_TYPICAL_STATES, _N_REMEMBERED = 1000, 12
+_N_TYPICAL_STATES, _N_RECENT_STATES, _N_REMEMBERED = 1000, 300, 12
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 10, 200  # steps between two reviews
 # Where weighing keeps erring by more nats than this, as on silhouettes, the chains know better.
 _LARGEST_USEFUL_ERROR, _MOST_IMPRECISE_WEIGHINGS = 5.0, 3
@@ -98,16 +99,23 @@ class TemperedChains(PersistentChains):
             budget -= masses.n_steps
             if np.abs(masses.log_ratios).max() < 1 or budget < masses.n_steps:
                 break
+        # A stream's next chunk may be too small to show all modes.
+        if len(latest := rows(_N_RECENT_STATES, rng)) < _N_RECENT_STATES:
+            latest = _states_near(network, latest, rng)
+            network.sweep(latest, chain_keys(rng, len(latest)), 10)
+            self._state.recent = np.vstack([latest > 0, *self._state.recent])[:_N_RECENT_STATES]
 
     def gradient(self, network: Network, visible: Array, rng: np.random.Generator) -> Gradient:
         modes, n_rows = self._modes, len(visible)
-        self._temper(network, modes, rng)
+        is_weighable = self._state.n_imprecise_weighings < _MOST_IMPRECISE_WEIGHINGS
+        if is_weighable:
+            self._temper(network, modes, rng)
         statistics = self.statistics(network, visible, rng)
         components = modes.components(statistics, with_data=True)
         counts = modes.counts + np.bincount(components[:n_rows], minlength=len(modes.counts))
         self._store(replace(modes, counts=counts * min(_ROWS_FOR_SHARES / counts.sum(), 1)))
         self._n_steps_taken += 1
-        if self._state.n_imprecise_weighings >= _MOST_IMPRECISE_WEIGHINGS:
+        if not is_weighable:
             return contrast(network, statistics, n_rows)
 
         of_rows, of_chains = np.split(modes.groups[components], [n_rows])
@@ -128,7 +136,7 @@ class TemperedChains(PersistentChains):
         return {"swap_rate": self._swap_rate, "n_modes": n_modes}
 
     def _store(self, modes: Modes) -> None:
-        self._state.modes = modes.counts, modes.biases, modes.groups, modes.n_visible
+        self._state.modes = modes.to_plain()
 
     def _restock(
         self, modes: Modes, rows: Array, of_rows: Array, of_chains: Array, rng: np.random.Generator
@@ -167,19 +175,16 @@ class TemperedChains(PersistentChains):
         self.chains[:], coldest[:] = np.split(pool, [len(self.chains)])
 
     def _find_modes(self, network: Network, rows: RowSampler, rng: np.random.Generator) -> None:
-        typical, free = network.start(rows(_N_TYPICAL_STATES, rng))
-        network.mean_field(typical, free, 2, 0.0)
-        # The modes found before stand for the rows that a stream no longer holds.
-        n_missing = _N_TYPICAL_STATES - len(typical)
-        if self._state.modes:
+        typical, state = _states_near(network, rows(_N_TYPICAL_STATES, rng), rng), self._state
+        if len(typical) < _N_RECENT_STATES:
+            typical = np.vstack([typical, *state.recent])
+        typical = np.resize(typical, (_N_TYPICAL_STATES, network.n_units))
+        if state.modes:
             modes = self._modes
-            others = Mixture(modes.counts, modes.biases).draw(n_missing, rng)
             spurious = modes.biases[modes.counts == 0][:_N_REMEMBERED] > 0
             rare = np.vstack([spurious, search(network, modes.mixture, rng)])
         else:
-            others = np.resize(np.vstack([typical, self.chains]), (n_missing, network.n_units))
             rare = search(network, None, rng)
-        typical = rng.random((_N_TYPICAL_STATES, network.n_units)) < np.vstack([typical, others])
         self._store(find_modes(network, typical, rare, rng))
 
     def _reweigh(self, network: Network, most_steps: int, rng: np.random.Generator) -> Masses:
@@ -193,6 +198,12 @@ class TemperedChains(PersistentChains):
         shares = modes.shares[matters] / modes.shares[matters].sum()
         network.biases -= _least_shift(modes.means()[matters], shares, excess[matters])
         return masses._replace(log_ratios=excess * matters)
+
+
+def _states_near(network: Network, visible: Array, rng: np.random.Generator) -> Array:
+    states, free = network.start(visible)
+    network.mean_field(states, free, 2, 0.0)
+    return binarise(states, chain_keys(rng, len(states)))
 
 
 def _least_shift(means: Array, shares: Array, gains: Array) -> Array:
