@@ -1,5 +1,8 @@
 """One odd value must not change how the others are read, and odd data must be left alone."""
 
+import pickle
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_digits, load_wine
+from sklearn.pipeline import make_pipeline
 
 from skboltz import (
     BernoulliRBM2,
@@ -93,6 +97,7 @@ LEGITIMATE = {
     "percentages": lambda rng: 100 * rng.beta(0.5, 2, (600, 30)).round(2),
     "proportions": lambda rng: rng.beta(0.2, 5, (600, 9)),
     "sparse counts": lambda rng: rng.poisson(rng.lognormal(-2, 1.5, 300), (600, 300)),
+    "rare counts": lambda rng: rng.poisson(0.05, (600, 200)),
     "tiny": lambda rng: np.array([[0, 1, 300], [2, 50, 1], [1, 0, 7]]),
 }
 
@@ -134,30 +139,88 @@ def test_measurements_are_named_once(model, rng):
         assert len(caught) == 1
 
 
+@each_container
+@pytest.mark.parametrize("strays", [[5], [-1], [-1, -1], [-1, 2]])
+@pytest.mark.parametrize("beside", ["bits", "constant", "counts"])
+def test_a_binary_column_is_binary_whatever_the_others_hold(container, strays, beside, rng):
+    others = {"bits": 1, "constant": 2024, "counts": rng.poisson(0.2, (500, 5))}[beside]
+    X = np.c_[coin_flips(500, 9, 0.3), np.ones((500, 5)) * others]
+    cells = np.diag_indices(len(strays))
+    with pytest.warns(UserWarning, match=f"has {len(strays)} stray"):
+        assert_array_equal(fitted_range(container(replaced(X, cells, strays))), fitted_range(X))
+
+
+def test_a_two_among_rare_ones_may_be_a_count():
+    X = replaced(np.c_[coin_flips(200, 100, 0.05), np.full(200, 2024)], (7, 3), 2)
+    assert fitted_range(X)[1, 3] == 2
+
+
+def test_a_stray_is_found_in_a_wide_sparse_matrix(rng):
+    X = sparse.random_array((300, 60_000), density=0.01, format="csr", rng=rng).ceil()
+    X.data[0] = 999
+    with pytest.warns(UserWarning, match="999 in row 0"):
+        assert fitted_range(X).max() == 1
+    with pytest.warns(UserWarning, match="999 in row 149"):
+        assert fitted_range(X[::-1], 150).max() == 1
+
+
+@pytest.mark.parametrize("chunk_size", [3, 50, 300])
+def test_a_column_that_wakes_up_in_a_stream_gets_its_range(chunk_size):
+    X = coin_flips(600, 6, 0.3) * [5, 1, 1, 1, 1, 1]
+    X[:300, 0] = 0
+    assert_array_equal(fitted_range(X, chunk_size), [[0] * 6, [5, 1, 1, 1, 1, 1]])
+
+
+@pytest.mark.parametrize("chunk_size", [None, 10])
+def test_a_saved_model_holds_only_the_extremes_of_a_column(chunk_size, rng):
+    X, model = np.c_[BITS, rng.uniform(1e4, 9e4, 120)], BernoulliRBM2(1, n_iter=1)
+    for chunk in np.split(X, 120 // (chunk_size or 120)):
+        (model.partial_fit if chunk_size else model.fit)(chunk)
+    saved, salaries = pickle.dumps(model), X[:, -1]
+    assert {v for v in salaries if v.tobytes() in saved} == {salaries.min(), salaries.max()}
+
+
+def test_warnings_point_at_the_caller(model, rng):
+    X = replaced(np.c_[coin_flips(200, 8), rng.normal(70, 9, 200)], (7, 3), 999)
+    for learner in (model, BoltzmannImputer(model), make_pipeline(model, "passthrough")):
+        with pytest.warns(UserWarning, match="stray|measurements|clipped") as caught:
+            learner.fit_transform(X)
+        assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_infinite_ratings_and_huge_scales_are_refused():
+    with pytest.raises(ValueError, match="infinity"):
+        ratings_rbm().fit(replaced(STARS, FIVE, np.inf))
+    with pytest.raises(ValueError, match=r"for row \d+, column \d+ is beyond 1e\+15"):
+        ratings_rbm().fit(STARS * 1e20)
+
+
 def ratings_rbm(**options):
     return RatingsRBM(8, n_iter=3, random_state=0, **options)
 
 
 @each_container
 @pytest.mark.parametrize("levels", [None, range(1, 6)])
-@pytest.mark.parametrize("stray", [99, 11])
+@pytest.mark.parametrize("stray", [99, 11, 1e20])
 def test_a_mistyped_rating_counts_as_the_nearest_level(container, levels, stray):
     clean, model = ratings_rbm(levels=levels), ratings_rbm(levels=levels)
+    named = f"{stray:g} for row {FIVE[0]}, column {FIVE[1]}"
     for method in ("fit", "partial_fit"):
         getattr(clean, method)(STARS)
-        with pytest.warns(UserWarning, match=f"{stray} for row {FIVE[0]}, column {FIVE[1]}"):
+        with pytest.warns(UserWarning, match=re.escape(named)):
             getattr(model, method)(container(replaced(STARS, FIVE, stray)))
         assert_array_equal(model.predict_ratings(STARS), clean.predict_ratings(STARS))
 
 
-@pytest.mark.parametrize("noise", [0, 0.4])
-def test_a_mistyped_rating_does_not_change_the_recommender(noise, rng):
+@pytest.mark.parametrize(("noise", "stray"), [(0, 99), (0.4, 99), (0, 1e308)])
+def test_a_mistyped_rating_does_not_change_the_recommender(noise, stray, rng):
     pairs = np.argwhere(STARS)
     y = STARS[STARS > 0] + rng.uniform(-noise, noise, len(pairs))
     model = RBMRecommender(ratings_rbm(), ranking=False)
+    user, item = pairs[9]
     expected = model.fit(pairs, replaced(y, 9, y.max())).predict(pairs)
-    with pytest.warns(UserWarning, match="99 for user {}, item {}".format(*pairs[9])):
-        assert_array_equal(model.fit(pairs, replaced(y, 9, 99)).predict(pairs), expected)
+    with pytest.warns(UserWarning, match=re.escape(f"{stray:g} for user {user}, item {item}")):
+        assert_array_equal(model.fit(pairs, replaced(y, 9, stray)).predict(pairs), expected)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._parallel.shards import Team
+from .._parallel.shards import Team, split
 from .._typing import Array, Matrix
 from .extremes import (
     CELLS_PER_BLOCK,
@@ -26,7 +26,16 @@ _SAMPLE_ROWS = 1000
 _RATIO, _CAUTIOUS_RATIO = 5, 50
 _SUPPORT, _CAUTIOUS_SUPPORT = 15, 5
 _STRAY_SHARE = 0.05
+_FEW = 3  # so many odd values are few even in a column with hardly any ones
+_N_BINS = 8
 _FEWEST_ALIKE = 16  # columns that make an image, or a table of counts
+
+
+def _pick_rows(n_rows: int, most_rows: int) -> Array:
+    if n_rows <= most_rows:
+        return np.arange(n_rows)
+    # Evenly spaced rows could fall in step with a pattern in the table.
+    return np.sort(np.random.default_rng(0).choice(n_rows, most_rows, replace=False))
 
 
 def sample_rows(
@@ -34,14 +43,66 @@ def sample_rows(
 ) -> Array:
     """A dense float64 sample of the rows, always the same for one shape."""
     size = min(most_rows, max(most_cells // X.shape[1], 1))
-    if size < X.shape[0]:
-        # Evenly spaced rows could fall in step with a pattern in the table.
-        X = X[np.sort(np.random.default_rng(0).choice(X.shape[0], size, replace=False))]
+    X = X[_pick_rows(X.shape[0], size)] if size < X.shape[0] else X
     return np.asarray(X.toarray() if sparse.issparse(X) else X, float)
 
 
 def _ranked(ordered: Array, ranks: Array) -> Array:
     return ordered[ranks.clip(0, len(ordered) - 1), np.arange(ordered.shape[1])]
+
+
+def histogram(sample: Array, extremes: Array, n_spare: int) -> Array:
+    """Each column sorted and moved to the centres of a few bins, to keep users' values private.
+
+    The ends stay, with `n_spare` values next to each; so do 0, 1 and 2, for `unit_fences`.
+    """
+    values = np.sort(np.where(is_outside(sample, extremes), np.nan, sample), axis=0)
+    last = np.count_nonzero(~np.isnan(values), axis=0) - 1
+    low, high = extremes
+    if n_spare:
+        low, high = values[min(n_spare, len(values) - 1)], _ranked(values, last - n_spare)
+    width = np.where(low < high, high - low, 1) / _N_BINS
+    centres = low + (np.floor((values - low) / width) + 0.5) * width
+    centres = np.where(values == values.round(), centres.round(), centres)
+    is_binned = (values > low) & (values < high) & (values != 0) & (values != 1) & (values != 2)
+    return np.where(is_binned, centres, values)
+
+
+def _tally(X: Matrix) -> Array:
+    """How many values of each column are 0, 1, 2 and known, in a sample that stays sparse."""
+    rows, tally = _pick_rows(X.shape[0], _SAMPLE_ROWS), np.zeros((4, X.shape[1]), int)
+    for part in split(len(rows), row_blocks(X)[0].stop):
+        block = X[rows[part]]
+        values = block.data if sparse.issparse(block) else block
+        for counts, found in zip(
+            tally, (values != 0, values == 1, values == 2, np.isnan(values)), strict=True
+        ):
+            if sparse.issparse(block):
+                counts += np.bincount(block.indices[found], minlength=len(counts))
+            else:
+                counts += found.sum(axis=0, dtype=np.uint16)
+    tally[[0, 3]] = len(rows) - tally[[0, 3]]
+    return tally
+
+
+def unit_fences(X: Matrix, kept: Array, sample: Array, extremes: Array) -> Array:
+    """Fences at 0 and 1, or NaN, for columns that only a few values take out of that interval."""
+    leaves = is_outside(extremes, UNIT_RANGE).any(axis=0)
+    zeros, ones, twos, n_known = _tally(X) + (_tally(kept) if len(kept) else 0)
+    others, rarer = np.maximum(n_known - zeros - ones, leaves), np.minimum(zeros, ones)
+    has_few = (others <= np.maximum(_STRAY_SHARE * rarer, _FEW)) & (zeros > 0)
+    has_few &= n_known >= 2 * _SUPPORT * others
+    # Columns with few ones show together that they are binary.
+    is_shared = others[has_few].sum() <= _STRAY_SHARE * rarer[has_few].sum()
+    is_binary = has_few & ((rarer >= _SUPPORT) | is_shared)
+    # Rare counts look binary too, but they come with 2s: ones^2 / (2 zeros) of them, or more.
+    has_counts = np.maximum(twos, extremes[1] == 2)[(zeros > ones) & (ones >= twos)].sum() > 1
+    may_count = (has_counts | (extremes[1] == 2)) & (ones**2 < 2 * zeros * _SUPPORT * others)
+    is_fenced = np.array([is_binary, is_binary & ~may_count])
+    # If a single value is all that keeps the table within [0, 1], its column need not be binary.
+    if np.count_nonzero(leaves) == 1 and np.count_nonzero(is_outside(sample, UNIT_RANGE)) <= 1:
+        is_fenced |= leaves & (np.count_nonzero(~np.isnan(sample), axis=0) >= 2 * _SUPPORT)
+    return np.where(is_fenced, UNIT_RANGE, np.nan)
 
 
 def _n_ordinary(n_values: Any) -> Any:
@@ -91,17 +152,12 @@ def find_fences(
         if not is_outside(wider, fences).any():
             break
         fences = wider
-
-    # If a single value is all that keeps the table within [0, 1], it needs no wide gap.
-    leaves = is_outside(extremes, UNIT_RANGE).any(axis=0)
-    is_lone = np.count_nonzero(is_outside(sample, UNIT_RANGE)) <= 1
-    if is_lone and np.count_nonzero(leaves) == 1 and not is_outside(trusted, UNIT_RANGE).any():
-        fences[:, leaves & (n_known >= 2 * _SUPPORT)] = UNIT_RANGE
     return fences
 
 
 def without_strays(
     X: Matrix,
+    kept: Array,
     sample: Array,
     extremes: Array,
     earlier: Array,
@@ -112,12 +168,18 @@ def without_strays(
     """The extremes of X and of the `earlier` values, leaving out strays and warning of them."""
     everything = merge_extremes([extremes, earlier])
 
-    def within(fences: Array, kept: Array | None = None) -> Array:
-        return merge_extremes([survey(X, team, fences, kept), column_extremes(earlier, fences)])
+    def within(fences: Array, rows: Array | None = None) -> Array:
+        return merge_extremes([survey(X, team, fences, rows), column_extremes(earlier, fences)])
 
     fences = find_fences(sample, everything, trusted, within)
+    leaves = is_outside(everything, UNIT_RANGE).any(axis=0)
+    if (is_new := leaves & ~is_outside(trusted, UNIT_RANGE).any(axis=0)).any():
+        unit = unit_fences(X, kept, sample, everything)
+        # A stream's column that has been constant has shown no scale yet.
+        unit[:, trusted[0] == trusted[1]] += [[-_RATIO], [_RATIO - 1]]
+        fences = np.where(is_new & ~np.isnan(unit), unit, fences)
     # Values from 0 to 1 are read as they stand, so among themselves they distort nothing.
-    fences[:, ~is_outside(everything, UNIT_RANGE).any(axis=0)] = np.nan
+    fences[:, ~leaves] = np.nan
     if not is_outside(everything, fences).any():
         return everything
     columns = np.flatnonzero(is_outside(extremes, fences).any(axis=0))

@@ -9,12 +9,13 @@ from scipy import sparse
 from .._parallel.shards import Team
 from .._training.state import BinaryState
 from .._typing import Array, Matrix
-from .columns import UNIT_RANGE, sample_rows, warn_about_measurements, without_strays
+from .columns import UNIT_RANGE, histogram, sample_rows, warn_about_measurements, without_strays
 from .extremes import column_extremes, is_outside, merge_extremes, survey
 from .validation import warn
 
-# A model keeps this much of each column, against which to judge a stream's later chunks.
+# A model keeps a histogram of this much of each column, to judge a stream's later chunks by.
 _KEPT_ROWS, _KEPT_CELLS = 200, 2**15
+_YOUNG_ROWS = 30  # fewer may hide a stray
 # Up to the size of iris, on which scikit-learn checks its estimators, a table counts as a trial.
 _TRIAL_ROWS = 150
 
@@ -42,9 +43,13 @@ def fit_range(model: Any, X: Matrix, state: BinaryState, team: Team, *, resume: 
         return bounds
     names = getattr(model, "feature_names_in_", None)
     ordinary, kept, n_rows = _learn_columns(X, extremes, state, team, names)
-    if resume and is_other_scale(ordinary, fitted := _with_width(model.input_range_)):
-        warn_about_range(extremes, fitted)
-        return model.input_range_
+    if resume:
+        fitted, seen = _with_width(model.input_range_), state.extremes
+        # A column that has been constant has no scale to depart from.
+        judged = ordinary if seen is None else np.where(seen[0] == seen[1], np.nan, ordinary)
+        if is_other_scale(judged, fitted):
+            warn_about_range(extremes, fitted)
+            return model.input_range_
     # A stream's range widens to what one fit on all of it would find.
     state.extremes, state.column_values, state.n_surveyed = ordinary, kept, n_rows
     return range_from_extremes(ordinary)
@@ -53,26 +58,27 @@ def fit_range(model: Any, X: Matrix, state: BinaryState, team: Team, *, resume: 
 def _learn_columns(
     X: Matrix, extremes: Array, state: BinaryState, team: Team, names: Any
 ) -> tuple[Array, Array, int]:
-    """The columns' ordinary extremes, a sample of their values, and the number of rows so far."""
+    """The columns' ordinary extremes, their histograms, and the number of rows so far."""
     unknown = np.full_like(extremes, np.nan)
     known = unknown if state.extremes is None else state.extremes
-    kept = unknown[:0] if state.column_values is None else state.column_values
+    before = kept = unknown[:0] if state.column_values is None else state.column_values
     n_before = state.n_rows if state.n_surveyed is None else state.n_surveyed
     n_rows, ordinary = n_before + X.shape[0], merge_extremes([known, extremes])
     is_unit = not is_outside(ordinary, UNIT_RANGE).any()
-    # While every value so far is kept, a stray among the first few can still be found out.
-    is_young = n_before <= len(kept)
-    if is_young or not (is_unit or np.array_equal(ordinary, known, equal_nan=True)):
+    is_filling = n_before <= len(kept)
+    if is_filling or not (is_unit or np.array_equal(ordinary, known, equal_nan=True)):
         sample = np.vstack([kept, sample_rows(X)])
         if not is_unit:
+            # A stray among the first few values can still be found out.
+            is_young = is_filling and n_before < _YOUNG_ROWS
             earlier, trusted = (np.vstack([kept, unknown]), unknown) if is_young else (known, known)
-            ordinary = without_strays(X, sample, extremes, earlier, trusted, team, names)
-        if is_young:
-            kept = sample_rows(sample, _KEPT_ROWS, _KEPT_CELLS)
-            # Sorting each column keeps the users' rows out of a saved model.
-            kept = np.sort(np.where(is_outside(kept, ordinary), np.nan, kept), axis=0)
+            ordinary = without_strays(X, kept, sample, extremes, earlier, trusted, team, names)
+        if is_filling:
+            sample = sample_rows(sample, _KEPT_ROWS, _KEPT_CELLS)
+            # Should an extreme prove a stray, the value next to it takes its place.
+            kept = histogram(sample, ordinary, n_spare=int(n_rows < _YOUNG_ROWS))
     if not is_unit and n_before <= _TRIAL_ROWS < n_rows:
-        warn_about_measurements(np.vstack([kept, sample_rows(X)]), ordinary, names)
+        warn_about_measurements(np.vstack([before, sample_rows(X)]), ordinary, names)
     return ordinary, kept, n_rows
 
 

@@ -111,10 +111,13 @@ def check_arguments(own: Mapping[str, Allowed] | None = None, /, **arguments: An
         (own[name] if own and name in own else _SHARED[name]).check(name, value)
 
 
+_LIBRARIES = ("skboltz.", "sklearn.", "joblib.")
+
+
 def warn(message: str) -> None:
-    """Warn about input, at the line that called into this package."""
+    """Warn about input, at the user's line, even if that called through scikit-learn."""
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("skboltz."):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
 

@@ -48,7 +48,7 @@ class BinaryState(TrainingState):
     value_counts: Array | None = None  # (2, n_visible): zeros and ones, while a stream is young
     gradient_size: float | None = None  # the usual one under multi-prediction
 
-    # What the input has shown: each column's extremes, and a sorted sample of its values.
+    # What the input has shown: each column's extremes, and its histogram as sorted bin centres.
     extremes: Array | None = None
     column_values: Array | None = None
     n_surveyed: int | None = None

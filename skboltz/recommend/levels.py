@@ -12,6 +12,7 @@ from .matrix import Ratings
 
 MAX_LEVELS, N_BINS = 255, 16
 _VALUES_PER_BLOCK = 2**16
+_LARGEST_RATING = 1e15  # sums of squares must fit in float32
 # Mistyped ratings are one, or at most this share; fewer ratings than this show no scale.
 _STRAY_SHARE, _FEWEST_FOR_SCALE = 0.01, 10
 
@@ -20,12 +21,23 @@ Describe = Callable[[int], str]  # where the rating at some position came from
 
 def clip_strays(values: Array, describe: Describe) -> Array:
     """The ratings, with any that lie a whole scale from the rest moved to its nearest end."""
+    values = _clip_to_scale(values, describe)
+    for position in (values.argmin(), values.argmax()) if len(values) else ():
+        if abs(float(values[position])) > _LARGEST_RATING:
+            raise ValueError(
+                f"The rating {values[position]:g} for {describe(int(position))} is beyond "
+                f"{_LARGEST_RATING:g}. Correct it, or rescale the ratings."
+            )
+    return values
+
+
+def _clip_to_scale(values: Array, describe: Describe) -> Array:
     if len(values) < _FEWEST_FOR_SCALE:
         return values
     sample = np.sort(values[:: len(values) // _VALUES_PER_BLOCK + 1]).astype(float)
     n_trimmed = max(int(_STRAY_SHARE * len(sample)), 1)
     bulk = sample[n_trimmed:-n_trimmed]
-    if bulk[0] == bulk[-1]:
+    if bulk[0] == bulk[-1] or max(-bulk[0], bulk[-1]) > _LARGEST_RATING:
         return values
     low, high, least, greatest = bulk[0], bulk[-1], values.min(), values.max()
     step = np.diff(np.unique(bulk)).min()

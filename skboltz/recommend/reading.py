@@ -1,5 +1,6 @@
 """Checks on users' matrices and columns of ratings, and which of their cells are rated."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from .._parallel.shards import split
 from .._typing import Array, Matrix
 from .matrix import Ratings
 
-_LARGEST_RATING = 1e15  # sums of squares must fit in float32
 _VALUES_PER_BLOCK = 2**16
 
 
@@ -99,7 +99,7 @@ def rated_cells(X: Matrix, keep_zeros: bool) -> Ratings:
             parts.append((rated.sum(axis=1), rated.nonzero()[1].astype(np.uint32), X[rows][rated]))
         counts, items, values = map(np.concatenate, zip(*parts, strict=True))
         indptr = np.r_[0, np.cumsum(counts)]
-    check_magnitude("X", values, _LARGEST_RATING)
+    check_magnitude("X", values, sys.float_info.max)
     items = items.view(np.uint32) if items.itemsize == 4 else items.astype(np.uint32)
     return Ratings(indptr.astype(np.int64), np.ascontiguousarray(items), values)
 
@@ -123,5 +123,4 @@ def check_ratings(y: Any, n_pairs: int, name: str) -> Array:
     values = column_or_1d(y, warn=True)
     if len(values) != n_pairs:
         raise ValueError(f"{name} has {len(values)} ratings for {n_pairs} (user, item) pairs.")
-    check_magnitude(name, values, _LARGEST_RATING)
     return values
