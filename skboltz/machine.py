@@ -75,8 +75,8 @@ class BoltzmannMachine(BinaryModel[GraphNetwork]):
         most 1,000 epochs.
     n_gibbs_steps : int or "auto", default="auto"
         Sweeps of the free phase in each step; for "classic", the sweeps over which each phase
-        collects co-occurrences. "auto" is 2; for persistent chains it is ``400 // n_units``, from
-        2 to 20.
+        collects co-occurrences. "auto" is 2; for persistent chains it is ``300 // n_units``, from
+        2 to 12.
     n_chains : int or "auto", default="auto"
         Chains in the free phase. "auto" is `batch_size`, from 10 to 100.
     n_temperatures : int, default=10

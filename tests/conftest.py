@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from hypothesis import settings
+from joblib import parallel_config
 from sklearn.datasets import load_digits
 
 pytest.register_assert_rewrite("helpers")
@@ -33,3 +34,10 @@ def approximate(monkeypatch):
     """Make tiny models take the paths of large ones, where the oracle can check them."""
     monkeypatch.setattr("skboltz._inference.posterior._MAX_TERMS_PER_ROW", 1)
     monkeypatch.setattr("skboltz._inference.sampling._MAX_EXACT_TERMS", 0)
+
+
+@pytest.fixture
+def one_thread():
+    """For long fits, whose threads would compete with the other test process. Results are equal."""
+    with parallel_config(n_jobs=1):
+        yield

@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from skboltz import BernoulliRBM2, BoltzmannImputer, BoltzmannMachine, DeepBoltzmannMachine
 
+pytestmark = pytest.mark.usefixtures("one_thread")
 SHARES = np.array([0.5, 0.2, 0.1, 0.1, 0.05, 0.05])
 
 

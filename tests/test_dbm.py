@@ -9,6 +9,7 @@ from oracle import Oracle, all_states
 from skboltz import BernoulliRBM2, DeepBoltzmannMachine
 from skboltz._training.deep import MultiPrediction
 
+pytestmark = pytest.mark.usefixtures("one_thread")
 X = all_states(5)
 depths = pytest.mark.parametrize("sizes", [(5, 4, 3), (5, 3, 2, 2)])
 

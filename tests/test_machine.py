@@ -9,6 +9,8 @@ from sklearn.impute import SimpleImputer
 
 from skboltz import BernoulliRBM2, BoltzmannImputer, BoltzmannMachine, DeepBoltzmannMachine
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 def parity(n_inputs):
     inputs = all_states(n_inputs)

@@ -10,6 +10,8 @@ from scipy.special import logsumexp
 from skboltz import BernoulliRBM2, BoltzmannMachine, DeepBoltzmannMachine
 from skboltz._inference.mixture import Mixture, cluster
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 def is_tempered(model):
     return "swap_rate" in model.history_[-1]
@@ -37,7 +39,9 @@ def test_five_tight_clusters(model):
 )
 def test_clusters_of_unequal_sizes(width, n_clusters, noise, seed):
     data = Clusters(width, n_clusters, noise, skew=0.2, seed=seed)
-    model = BernoulliRBM2(64 if width > 500 else 256, n_iter=100, random_state=seed)
+    model = BernoulliRBM2(
+        64 if width > 500 else 256, n_iter="auto" if width == 30 else 100, random_state=seed
+    )
     data.assert_learned_by(model.fit(data.train), 2 + 5 * data.estimation_loss)
 
 

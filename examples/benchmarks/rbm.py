@@ -3,6 +3,7 @@
 from functools import partial
 from itertools import product
 
+import numpy as np
 from common import (
     BINARY_SETS,
     binary_mnist,
@@ -16,7 +17,9 @@ from common import (
     timed,
 )
 from peers import converted
+from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import pairwise_distances_argmin
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 
@@ -75,6 +78,32 @@ def density(data):
         report(name, f"{model.score(test):.2f} in {seconds:.1f} s; peer {peer.score(test):.2f}")
 
 
+def modes(data):
+    """Defaults on 1,000 rows around random centres; their sizes differ by a factor of up to 5."""
+    for width, n_clusters, noise in [
+        (200, 5, 0.02),
+        (30, 20, 0.01),
+        (400, 10, 0.01),
+        (200, 2, 0.2),
+        (1000, 20, 0.02),
+    ]:
+        rng = np.random.default_rng(100)
+        centres, shares = rng.random((n_clusters, width)) < 0.5, np.geomspace(1, 0.2, n_clusters)
+        labels = rng.choice(n_clusters, 2000, p=(shares := shares / shares.sum()))
+        X, test = np.split(centres[labels] ^ (rng.random((2000, width)) < noise), 2)
+        flips = (test[:, None] != centres).sum(axis=2)
+        terms = np.log(shares) + flips * np.log(noise) + (width - flips) * np.log1p(-noise)
+        source = logsumexp(terms, axis=1).mean()
+        model, seconds = timed(BernoulliRBM2(random_state=0).fit, X)
+        nearest = pairwise_distances_argmin(model.sample(2000, n_steps=200), centres)
+        ratios = np.bincount(nearest, minlength=n_clusters) / 2 / np.bincount(labels[:1000])
+        report(
+            f"{width} columns, {n_clusters} clusters, {noise:.0%} noise",
+            f"{model.score(test):.1f} in {seconds:.0f} s; source {source:.1f}; "
+            f"shares {ratios.min():.2f} to {ratios.max():.2f} of the data's",
+        )
+
+
 def catching_up(data):
     """Time to the best test likelihood that BernoulliRBM reaches in twelve settings."""
     X, test = binary_mnist(data)
@@ -106,5 +135,5 @@ def record(data):
     report("with 50,000 AIS steps", likelihood_both_ways(model, test, n_steps=50_000))
 
 
-PARTS = [speed, likelihood, features, density]
+PARTS = [speed, likelihood, features, density, modes]
 LONG_PARTS = [catching_up, record]

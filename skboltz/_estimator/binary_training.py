@@ -131,7 +131,7 @@ class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
         X = check_matrix(self, X, reset=not resume)
         self._check_size(X.shape[1])
         state.dtype = state.dtype if resume else np.dtype(float_type(X)).name
-        self.input_range_ = fit_range(self, X, state, team, resume=resume)
+        self.input_range_ = fit_range(self, X, state, team, resume=resume, streaming=streaming)
         data = UnitRows(X, self.input_range_, np.float32)
         rows, probes = self._hold_out(data, X.shape[0], streaming)
         if not streaming:

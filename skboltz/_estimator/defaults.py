@@ -44,7 +44,7 @@ def count_chains(batch_size: int) -> int:
 
 def count_machine_sweeps(n_units: int) -> int:
     """A small machine's sweeps cost next to nothing, and with few its one-hot shares are noisy."""
-    return min(max(400 // n_units, 2), 20)
+    return min(max(300 // n_units, 2), 12)
 
 
 def count_patience(n_epochs: int) -> int:

@@ -69,6 +69,13 @@ def annealed_log_partition(
     rng: np.random.Generator,
 ) -> LogPartition:
     """Anneal from a mixture of the model's `modes` to the model, and from its samples back."""
+    return _anneal_both_ways(network, modes, n_chains, n_steps, rng)[0]
+
+
+def _anneal_both_ways(
+    network: Network, modes: Mixture, n_chains: int, n_steps: int, rng: np.random.Generator
+) -> tuple[LogPartition, Mixture]:
+    """The estimate, and the modes with the shares that it found."""
     states, log_weights = anneal(network, modes.evened(_SPARE_SHARE), n_chains, n_steps, rng)
     forward, stderr = _log_mean(log_weights)
 
@@ -87,7 +94,7 @@ def annealed_log_partition(
     # A forward run that is too short errs on the low side, by more than its own weights show.
     if reverse - forward > 3 * math.hypot(stderr, reverse_stderr):
         stderr = max(stderr, (reverse - forward) / 2)
-    return LogPartition(forward, stderr, "ais", forward, reverse, size, n_steps)
+    return LogPartition(forward, stderr, "ais", forward, reverse, size, n_steps), modes
 
 
 def converged_log_partition(
@@ -97,7 +104,7 @@ def converged_log_partition(
     longest = int(np.clip(_MAX_WORK / network.weights.size, 4 * _FEWEST_STEPS, _MOST_STEPS))
     n_steps = int(np.clip(_FIRST_WORK / network.weights.size, _FEWEST_STEPS, 16 * _FEWEST_STEPS))
     while True:
-        estimate = annealed_log_partition(network, modes, n_chains, n_steps, rng)
+        estimate, modes = _anneal_both_ways(network, modes, n_chains, n_steps, rng)
         if estimate.stderr <= _TARGET_STDERR or n_steps == longest:
             return estimate
         # The error falls with the square root of the length.

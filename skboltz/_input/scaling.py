@@ -34,7 +34,9 @@ def _with_width(bounds: Array) -> Array:
     return bounds if varies.all() else np.where(varies, bounds, [low.clip(max=0), high.clip(1)])
 
 
-def fit_range(model: Any, X: Matrix, state: BinaryState, team: Team, *, resume: bool) -> Array:
+def fit_range(
+    model: Any, X: Matrix, state: BinaryState, team: Team, *, resume: bool, streaming: bool = False
+) -> Array:
     """The model's `input_range_` once it has seen X. `state` keeps what earlier chunks showed."""
     extremes = survey(X, team)
     if not isinstance(model.input_range, str):
@@ -42,7 +44,7 @@ def fit_range(model: Any, X: Matrix, state: BinaryState, team: Team, *, resume: 
         warn_about_range(extremes, bounds)
         return bounds
     names = getattr(model, "feature_names_in_", None)
-    ordinary, kept, n_rows = _learn_columns(X, extremes, state, team, names)
+    ordinary, kept, n_rows = _learn_columns(X, extremes, state, team, names, streaming)
     if resume:
         fitted, seen = _with_width(model.input_range_), state.extremes
         # A column that has been constant has no scale to depart from.
@@ -56,7 +58,7 @@ def fit_range(model: Any, X: Matrix, state: BinaryState, team: Team, *, resume: 
 
 
 def _learn_columns(
-    X: Matrix, extremes: Array, state: BinaryState, team: Team, names: Any
+    X: Matrix, extremes: Array, state: BinaryState, team: Team, names: Any, streaming: bool
 ) -> tuple[Array, Array, int]:
     """The columns' ordinary extremes, their histograms, and the number of rows so far."""
     unknown = np.full_like(extremes, np.nan)
@@ -76,7 +78,7 @@ def _learn_columns(
         if is_filling:
             sample = sample_rows(sample, _KEPT_ROWS, _KEPT_CELLS)
             # Should an extreme prove a stray, the value next to it takes its place.
-            kept = histogram(sample, ordinary, n_spare=int(n_rows < _YOUNG_ROWS))
+            kept = histogram(sample, ordinary, n_spare=int(streaming and n_rows < _YOUNG_ROWS))
     if not is_unit and n_before <= _TRIAL_ROWS < n_rows:
         warn_about_measurements(np.vstack([before, sample_rows(X)]), ordinary, names)
     return ordinary, kept, n_rows
