@@ -18,7 +18,9 @@ from .._parallel.shards import checkpoint
 from .._typing import Array
 from .tempering import effective_sample_size, normalise
 
-_FEWEST_STEPS, _AVERAGED_SWEEPS = 16, 8
+_FEWEST_STEPS, _AVERAGED_SWEEPS = 12, 16
+# Chains whose means for a gap deviate by more than this are stuck in different explanations.
+_LARGEST_MIXED_SPREAD = 0.2
 # A quarter of the 0.05 within which completions should be.
 _TARGET_STDERR = 0.0125
 # Work counts the couplings that sweeps visit; this is about twenty milliseconds' worth.
@@ -109,7 +111,12 @@ def _draw_row(
     """Lengthen the annealing until its weights are even, and then add rounds of chains."""
     path, gaps = _path(_FEWEST_STEPS), units[units < len(visible)]
     ends, means, log_weights = anneal(path, 1)
-    while (is_uneven := 3 * effective_sample_size(log_weights) < len(log_weights)) and (
+    if (spread := means[: len(gaps)].std(axis=1).max()) < _LARGEST_MIXED_SPREAD:
+        # The chains agree, so they mix, and their weights would only add noise.
+        if precise and (n_more := int(spread**2 / N_LANES / _TARGET_STDERR**2 / 2)):
+            ends, means = map(np.hstack, zip((ends, means), anneal(path, n_more), strict=False))
+        return Draws(units, ends[: len(gaps)], means, np.full(means.shape[1], 1 / means.shape[1]))
+    while (is_uneven := 3 * effective_sample_size(log_weights) < N_LANES) and (
         32 * len(path) <= most_sweeps
     ):
         path = _path(2 * (len(path) - _AVERAGED_SWEEPS))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import entr, expit
+from scipy.special import expit
 
 from .._networks.base import Network
 from .._parallel.shards import split
@@ -117,17 +117,23 @@ class ApproximatePosterior:
         large = rows[(n_couplings > _FEW_COUPLINGS) & (n_couplings <= _MANY_COUPLINGS)]
         if len(large):
             usual = self._mean_field(self._states[large], large)
-            opposite = np.where(self._free[large], 1 - usual, usual)
-            difference = usual - self._mean_field(opposite, large)
-            differs = np.abs(difference[:, : network.n_visible]).max(axis=1) > _DISAGREEMENT
-            large = large[differs | (self._chances[large].max(axis=1) < 0.99)]
+            # The second start is the second most likely mode, or the opposite of the first result.
+            other = 1 - usual
+            if len(self._bases) > 1:
+                other = expit(self._bases)[np.argsort(self._chances[large], axis=1)[:, -2]]
+            other = self._mean_field(
+                np.where(self._free[large], other, usual).astype(usual.dtype), large
+            )
+            large = large[np.abs(usual - other)[:, : network.n_visible].max(axis=1) > _DISAGREEMENT]
         return np.r_[rows[n_couplings <= _FEW_COUPLINGS], large]
 
 
 def variational_bound(network: Network, means: Array, free: Array) -> Array:
     """E_q[-E] + H(q), for independent free units q with these means."""
     unknown = means * free
-    return network.negative_energy(means) + (entr(unknown) + entr(1 - unknown)).sum(axis=1)
+    # SciPy's `entr` takes ten times as long.
+    entropy = -sum(np.vecdot(p, np.log(np.maximum(p, 1e-30))) for p in (unknown, 1 - unknown))
+    return network.negative_energy(means) + entropy
 
 
 def is_exact(network: Network, free: Array) -> Array:

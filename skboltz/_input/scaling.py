@@ -67,7 +67,7 @@ def _learn_columns(
     n_before = state.n_rows if state.n_surveyed is None else state.n_surveyed
     n_rows, ordinary = n_before + X.shape[0], merge_extremes([known, extremes])
     is_unit = not is_outside(ordinary, UNIT_RANGE).any()
-    is_filling = n_before <= len(kept)
+    is_filling = n_before <= len(kept) and (streaming or not is_unit)
     if is_filling or not (is_unit or np.array_equal(ordinary, known, equal_nan=True)):
         sample = np.vstack([kept, sample_rows(X)])
         if not is_unit:
