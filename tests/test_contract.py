@@ -336,3 +336,13 @@ def test_a_ratings_model_of_format_1_keeps_its_step_sizes():
     # With its mean squares lost, it would take steps several times as long as the rate.
     change = model.set_params(learning_rate=0.01).partial_fit(X).components_ - before
     assert 0 < np.sqrt(np.mean(change**2)) < 0.025
+
+
+def test_a_tempered_model_of_format_2_keeps_its_cold_chains_and_trains_on():
+    model, X, scores = pickle.loads((TESTS / "pickles/format2/tempered.pkl").read_bytes())
+    assert_allclose(model.score_samples(X), scores, rtol=1e-6)
+    assert model._training.chains.shape == (5, 10)
+    assert model.log_partition(method="ais").value == pytest.approx(
+        model.log_partition().value, abs=0.1
+    )
+    assert model.partial_fit(X).history_[-1]["n_modes"] == 1

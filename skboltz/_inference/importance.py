@@ -26,7 +26,8 @@ _TARGET_STDERR = 0.0125
 # Work counts the couplings that sweeps visit; this is about twenty milliseconds' worth.
 _WORK_PER_ROW, _WORK_PER_UNIT = 2**25, 100
 # Once no more than this share of the chains is alone in its completion, few others are left.
-_N_LISTING_ROUNDS, _LARGEST_UNSEEN_SHARE, _MOST_MOVES = 6, 0.06, 1000
+_N_LISTING_ROUNDS, _LARGEST_UNSEEN_SHARE = 6, 0.06
+_N_EXPANDED, _MOST_MOVES = 8, 500
 
 # The log p* and the posterior means of rows without gaps.
 WholeRows = Callable[[Array], tuple[Array, Array]]
@@ -146,13 +147,14 @@ def _draw_row(
 def _list_completions(draws: Array) -> Array:
     """The likely completions, to be weighed exactly; none if there seem to be many.
 
-    They are the distinct draws, and the neighbours of the commonest one, since annealing
+    They are the distinct draws, and the neighbours of the commonest ones, since annealing
     can miss some categories of a one-hot block altogether.
     """
     distinct, counts = distinct_rows(draws)
     if np.sum(counts == 1) > _LARGEST_UNSEEN_SHARE * len(draws):
         return distinct[:0]
-    return distinct_rows(np.vstack([distinct, neighbours(distinct[counts.argmax()])]))[0]
+    nearby = map(neighbours, distinct[np.argsort(-counts)[:_N_EXPANDED]])
+    return distinct_rows(np.vstack([distinct, *nearby]))[0]
 
 
 def neighbours(cells: Array) -> Array:

@@ -52,7 +52,8 @@ class TemperedChains(PersistentChains):
     """Persistent chains that are tempered (Desjardins et al. 2010) and stratified by mode.
 
     Half of the ladders end at a mixture of the known modes, and jump between those. The others end
-    at independent units, and find new ones. `state` keeps the modes and the ladders.
+    at independent units, and find new ones. Where the modes cannot be weighed quickly, the chains
+    run plain and only the last weighings apply. `state` keeps the modes and the ladders.
     """
 
     def __init__(
