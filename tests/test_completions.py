@@ -103,6 +103,11 @@ def test_rows_that_fit_several_clusters(width, from_weights):
         chances = softmax(np.log(data.shares(data.train)) + flips * np.log(0.02 / 0.98), axis=1)
         errors = model.complete(asked) - chances @ (0.02 + 0.96 * data.centres)
         assert np.abs(errors[:, n_known:]).mean() < 0.04
+    for method in ("sample", "mode"):
+        filled = model.complete(asked, method=method, random_state=0)
+        assert_array_equal(
+            *(data.distances(rows).argmin(axis=1) for rows in (filled, data.test[:6]))
+        )
 
 
 def test_early_stopping_does_not_hurt_on_one_hot_data(rng):

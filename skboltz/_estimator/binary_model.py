@@ -138,10 +138,8 @@ class BinaryModel(BinaryTraining[Net]):
     def _kept_modes(self) -> Modes:
         def survey() -> tuple[Any, ...]:
             state, network = self._training, self._network(np.float32)
-            rng, anchors = (
-                stream(state.seed, Purpose.PARTITION, 1),
-                state.anchors.astype(np.float32),
-            )
+            rng = stream(state.seed, Purpose.PARTITION, 1)
+            anchors = state.anchors.astype(np.float32)
             typical = np.vstack([anchors, *state.chains[:500]])
             if state.modes:
                 typical = Mixture(*state.modes[:2]).draw(500, rng)

@@ -17,7 +17,7 @@ from .._training.binary import BinaryLearner, Penalty, UpperLayers
 from .._training.loop import Plan
 from .._training.mixing import MonitoredChains
 from .._training.optimizer import Optimizer
-from .._training.probe import CompletionProbe
+from .._training.probe import LossProbe
 from .._training.restricted import fastest_learner
 from .._training.rules import ClampedPhase, PersistentChains, Rule
 from .._training.state import BinaryState
@@ -199,7 +199,7 @@ class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
 
     def _hold_out(
         self, data: UnitRows, n_rows: int, streaming: bool
-    ) -> tuple[Array, dict[str, CompletionProbe]]:
+    ) -> tuple[Array, dict[str, LossProbe]]:
         """The rows to train on, and the probes whose losses go into `history_`."""
         seed = self._training.seed
         rng = stream(seed, Purpose.HOLDOUT)
@@ -209,11 +209,11 @@ class BinaryTraining(TrainedModel[BinaryState], Generic[Net]):
                 raise ValueError("early_stopping needs at least 2 rows; X has 1 sample.")
             n_held = min(math.ceil(self.validation_fraction * n_rows), n_rows - 1)
             held = np.sort(rng.choice(n_rows, n_held, replace=False))
-            probes["validation_loss"] = CompletionProbe(data, held, seed)
+            probes["validation_loss"] = LossProbe(data, held, seed)
             rows = np.delete(rows, held)
         n_watched = min(len(rows), max(len(rows) // 50, 10), 128)
         watched = rng.choice(rows, n_watched, replace=False)
-        return rows, {"train_loss": CompletionProbe(data, watched, seed), **probes}
+        return rows, {"train_loss": LossProbe(data, watched, seed), **probes}
 
     def _n_chains(self) -> int:
         size = resolve(self.batch_size, defaults.BATCH_SIZE)

@@ -27,7 +27,7 @@ _TARGET_STDERR = 0.0125
 _WORK_PER_ROW, _WORK_PER_UNIT = 2**25, 100
 # Once no more than this share of the chains is alone in its completion, few others are left.
 _N_LISTING_ROUNDS, _LARGEST_UNSEEN_SHARE = 6, 0.06
-_N_EXPANDED, _MOST_MOVES = 8, 500
+_N_EXPANDED, _MOST_MOVES, _MOST_CELLS_TO_VARY = 8, 500, 64
 
 # The log p* and the posterior means of rows without gaps.
 WholeRows = Callable[[Array], tuple[Array, Array]]
@@ -134,13 +134,12 @@ def _draw_row(
             parts = zip((ends, means, log_weights), anneal(path, n_rounds), strict=True)
             ends, means, log_weights = map(np.hstack, parts)
             weights = normalise(log_weights, 12 / len(log_weights))
-            if n_wanted > _N_LISTING_ROUNDS and len(
-                found := _list_completions(ends[: len(gaps)].T)
-            ):
+            found = _list_completions(ends[: len(gaps)].T) if n_wanted > _N_LISTING_ROUNDS else ()
+            if len(found):
                 rows = np.tile(visible, (len(found), 1))
                 rows[:, gaps] = found
                 evidence, exact_means = whole(rows)
-                return Draws(units, found.T, exact_means[:, units].T, normalise(evidence))
+                return Draws(units, rows[:, gaps].T, exact_means[:, units].T, normalise(evidence))
     return Draws(units, ends[: len(gaps)], means, weights)
 
 
@@ -159,6 +158,8 @@ def _list_completions(draws: Array) -> Array:
 
 def neighbours(cells: Array) -> Array:
     """The rows that differ from `cells` by a flip or, up to a limit, by moving an on cell."""
+    if len(cells) > _MOST_CELLS_TO_VARY:
+        return cells[None]
     eye = np.eye(len(cells), dtype=cells.dtype)
     moves = eye[cells == 0] - eye[cells == 1][: _MOST_MOVES // len(cells), None]
     return np.vstack([np.abs(cells - eye), cells + moves.reshape(-1, len(cells))])

@@ -20,7 +20,7 @@ from .importance import (
     neighbours,
 )
 from .mixture import Mixture, resample
-from .tempering import annealing_path, traverse
+from .tempering import traverse
 
 # An exact row then costs about as much as a few approximate ones.
 _MAX_TERMS_PER_ROW = 2**16
@@ -28,8 +28,8 @@ _MAX_TERMS_PER_ROW = 2**16
 # the second, they are sampled if mean field finds two explanations that differ by so much.
 _FEW_COUPLINGS, _MANY_COUPLINGS, _DISAGREEMENT = 2**17, 2**21, 0.1
 _MAX_SWEEPS, _TOLERANCE = 50, 1e-3
-_ANNEALING_STEPS = 100
-_N_QUENCHES, _MOST_FILLINGS, _MOST_GAPS_TO_CLIMB = 4, 256, 64
+_N_SWEEPS = 50  # of a single chain
+_N_QUENCHES, _MOST_FILLINGS = 4, 256
 # All rows use the same random numbers, so that a row's result does not depend on its position.
 _KEY = np.ones(1, np.uint64)
 
@@ -64,10 +64,9 @@ class ApproximatePosterior:
             gaps = draws.units[: len(draws.gaps)]
             states[row, gaps] = draws.gaps[:, resample(draws.weights, 1, rng)[0]]
         if len(rows := np.delete(np.arange(len(states)), rows)):
-            network, chains = self._network, states[rows]
-            path = np.r_[annealing_path(_ANNEALING_STEPS), np.ones(_ANNEALING_STEPS)]
-            base = Mixture.independent(network.base_biases())
-            traverse(network, base, chains, chain_keys(rng, len(rows)), path, self._free[rows])
+            # Mean field found one explanation only, so a chain from there will do.
+            chains, keys = self._mean_field(states[rows], rows), chain_keys(rng, len(rows))
+            self._network.sweep(chains, keys, _N_SWEEPS, free=self._free[rows])
             states[rows] = chains
         return states
 
@@ -76,23 +75,19 @@ class ApproximatePosterior:
         network, free, n_visible = self._network, self._free, self._network.n_visible
         rounded = np.where(free, self._mean_field(self._states) > 0.5, self._states)
         starts = np.stack([rounded, *[self._states] * _N_QUENCHES])
-        keys, base = key.repeat(len(free)), Mixture.uniform(network.n_units)
+        base, path = Mixture.uniform(network.n_units), np.geomspace(0.5, 10, _N_SWEEPS)
+        keys = key.repeat(len(free))
         for states in starts[1:]:
-            traverse(
-                network, base, states, keys, np.geomspace(0.5, 10, _ANNEALING_STEPS // 2), free
-            )
+            traverse(network, base, states, keys, path, free)
         evidence = [log_evidence(network, states[:, :n_visible]) for states in starts]
         modes = starts[np.argmax(evidence, axis=0), np.arange(len(free)), :n_visible]
 
         rows = self._rows_to_sample()
-        for row, draws in zip(
-            rows, self.draws(rows, key.repeat(len(rows)), precise=True), strict=True
-        ):
+        keys = key.repeat(len(rows))
+        for row, draws in zip(rows, self.draws(rows, keys, precise=True), strict=True):
             gaps, (fillings, counts) = free[row, :n_visible], distinct_rows(draws.gaps.T)
             _improve(network, modes[row], gaps, fillings[np.argsort(-counts)[:_MOST_FILLINGS]])
-            while gaps.sum() <= _MOST_GAPS_TO_CLIMB and _improve(
-                network, modes[row], gaps, neighbours(modes[row, gaps])
-            ):
+            while _improve(network, modes[row], gaps, neighbours(modes[row, gaps])):
                 pass
         return modes
 
@@ -121,9 +116,8 @@ class ApproximatePosterior:
             other = 1 - usual
             if len(self._bases) > 1:
                 other = expit(self._bases)[np.argsort(self._chances[large], axis=1)[:, -2]]
-            other = self._mean_field(
-                np.where(self._free[large], other, usual).astype(usual.dtype), large
-            )
+            other = np.where(self._free[large], other, usual).astype(usual.dtype)
+            other = self._mean_field(other, large)
             large = large[np.abs(usual - other)[:, : network.n_visible].max(axis=1) > _DISAGREEMENT]
         return np.r_[rows[n_couplings <= _FEW_COUPLINGS], large]
 

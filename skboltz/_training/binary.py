@@ -17,7 +17,7 @@ from .._typing import Array, RowSource
 from .gaps import GapChains
 from .loop import Learner, Steps
 from .optimizer import Optimizer
-from .probe import CompletionProbe
+from .probe import LossProbe
 from .rules import Gradient, Rule
 
 _WEIGHTS_PER_SHARD = 250_000
@@ -66,7 +66,7 @@ class BinaryLearner(Learner):
     optimizer: Optimizer
     penalty: Penalty
     centred: bool
-    probes: dict[str, CompletionProbe]
+    probes: dict[str, LossProbe]
     team: Team
     upper: UpperLayers = field(default_factory=UpperLayers)
 

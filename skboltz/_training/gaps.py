@@ -31,13 +31,12 @@ class GapChains:
         def advance(positions: Array, keys: Array) -> Array:
             states, free = network.start(visible[positions])
             kept = [self._bits.get(row) for row in rows[positions].tolist()]
-            draws = (
-                np.empty_like(states) if all(kept) else self._starts(network, states, free, keys)
-            )
+            draws = np.empty_like(states)
+            if not all(kept):
+                draws = self._starts(network, states, free, keys)
             if seen := [k for k, bits in enumerate(kept) if bits]:
-                packed = np.frombuffer(b"".join(filter(None, kept)), np.uint8).reshape(
-                    len(seen), -1
-                )
+                octets = np.frombuffer(b"".join(filter(None, kept)), np.uint8)
+                packed = octets.reshape(len(seen), -1)
                 draws[seen] = np.unpackbits(packed, axis=1, count=network.n_units)
             np.copyto(states, draws, where=free)
             network.sweep(states, keys, _N_SWEEPS, free=free)

@@ -14,7 +14,7 @@ from .._typing import Array, RowSource
 _FEWEST_PROBED_COLUMNS = 48
 
 
-class CompletionProbe:
+class LossProbe:
     """The log-loss of predicting some cells of some rows, each from the rest of its row.
 
     Unlike the likelihood it needs no partition function, and unlike the reconstruction error it
