@@ -156,7 +156,7 @@ def test_a_two_among_rare_ones_may_be_a_count():
 
 
 def test_a_stray_is_found_in_a_wide_sparse_matrix(rng):
-    X = sparse.random_array((300, 60_000), density=0.01, format="csr", rng=rng).ceil()
+    X = sparse.random_array((300, 60_000), density=0.01, format="csr", random_state=rng).ceil()
     X.data[0] = 999
     with pytest.warns(UserWarning, match="999 in row 0"):
         assert fitted_range(X).max() == 1

@@ -149,7 +149,7 @@ def check_matrix(estimator: BaseEstimator, X: Matrix, *, reset: bool) -> Matrix:
     with refusing_text("X"):
         X = validate_data(estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
         if X.dtype.kind not in "biuf":
-            X = check_array(X, dtype=np.float64, ensure_all_finite=False)
+            X = check_array(gaps_as_nan(X), dtype=np.float64, ensure_all_finite=False)
     if sparse.issparse(X) and not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

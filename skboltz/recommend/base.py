@@ -115,10 +115,13 @@ class BaseRecommender(Estimator, ABC):
     def _read_pairs(self, X: Matrix, *, reset: bool) -> tuple[Array, Array]:
         X = ids.as_table(X, "X")
         validate_data(self, X, reset=reset, skip_check_array=True)
+        if reset:  # scikit-learn 1.6 does not see the names of every kind of table
+            self._id_names = ids.column_names(X)[:2]
         return ids.id_columns(X, "X")
 
     def _read_other_pairs(self, table: Matrix, name: str) -> tuple[Array, Array]:
-        return ids.id_columns(table, name, getattr(self, "feature_names_in_", ()))
+        names = getattr(self, "feature_names_in_", getattr(self, "_id_names", ()))
+        return ids.id_columns(table, name, names)
 
     def _learn_ids(self, user_ids: Array, item_ids: Array, values: Array) -> Ratings:
         """Set `users_` and `items_`, and return the users x items matrix of `values`."""

@@ -52,6 +52,12 @@ def as_table(X: Matrix, name: str) -> Matrix:
     return X
 
 
+def column_names(table: Matrix) -> list[str]:
+    """The names of a table's columns, if they are all text."""
+    names = list(getattr(table, "column_names", getattr(table, "columns", [])))
+    return list(map(str, names)) if all(isinstance(name, str) for name in names) else []
+
+
 def id_columns(X: Matrix, name: str, fitted_names: Any = ()) -> tuple[Array, Array]:
     """A table's user ids and item ids: the columns named as in fit, else the first two."""
     X = as_table(X, name)
@@ -60,7 +66,7 @@ def id_columns(X: Matrix, name: str, fitted_names: Any = ()) -> tuple[Array, Arr
             f"{name} has {X.shape[1]} feature(s) (shape={X.shape}) while a minimum of 2 is "
             "required: a user id and an item id."
         )
-    names = list(getattr(X, "column_names", getattr(X, "columns", [])))
+    names = column_names(X)
     user, item = [names.index(n) if n in names else None for n in fitted_names[:2]] or (0, 1)
     # Where only one of the names is found, the other id is in the first remaining column.
     user = int(item == 0) if user is None else user
